@@ -1,0 +1,1 @@
+"""Prediction from tables with missing values, without imputation."""

@@ -1,0 +1,1 @@
+"""From files and frames to encoded tables: reading, schema, shards, gaps and splits."""

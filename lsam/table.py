@@ -1,0 +1,49 @@
+"""The encoded table that every method trains on and predicts from."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from jaxtyping import Bool, Float32, Int, Shaped
+
+ROW_FIELDS = ("values", "observed", "labels", "weights", "groups", "times")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Table:
+    """Rows as a `Schema` encodes them.
+
+    A number is robustly centred and scaled. A category is the code of its level, the most frequent
+    first. What `values` holds where `observed` is False means nothing.
+    """
+
+    values: Float32[np.ndarray, "row feature"]
+    observed: Bool[np.ndarray, "row feature"]
+    n_levels: tuple[int, ...]  # Per feature; 0 for a number.
+    n_classes: int = 0  # 0 for regression.
+    labels: Shaped[np.ndarray, " row"] | None = None  # int32 class codes, or float64 outcomes.
+    weights: Float32[np.ndarray, " row"] | None = None
+    groups: Int[np.ndarray, " row"] | None = None  # Rows with one code stay on one side of a split.
+    times: Int[np.ndarray, " row"] | None = None  # Ranks in time; equal times have equal ranks.
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def n_features(self) -> int:
+        return len(self.n_levels)
+
+    @property
+    def y(self) -> np.ndarray:
+        """The labels of a table that must have them."""
+        if self.labels is None:
+            raise TypeError("This table has no labels.")
+        return self.labels
+
+    @property
+    def row_weights(self) -> Float32[np.ndarray, " row"]:
+        return np.ones(len(self), np.float32) if self.weights is None else self.weights
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        arrays = {name: getattr(self, name) for name in ROW_FIELDS}
+        return replace(self, **{name: array[rows] for name, array in arrays.items() if array is not None})
