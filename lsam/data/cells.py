@@ -1,0 +1,146 @@
+"""What one cell means: a gap, a level, a number or a time."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from lsam.errors import InputError
+
+GAPS = frozenset({"", "na", "n/a", "nan", "null", "?", ".", "#n/a", "#na", "<na>", "\\n"})
+# Each of these is a level among words, and can only be a gap among numbers or dates.
+PLACEHOLDERS = frozenset(
+    {"none", "nat", "n.a.", "-", "--", "\u2013", "\u2014", "#div/0!", "#value!", "#num!", "#ref!", "#null!"}
+)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+PLAIN_NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.I)
+UNIT = re.compile(r"\s*(?:[$€£¥₹%]|\b(?:USD|EUR|GBP|CHF)\b)\s*")
+GROUPED = {
+    ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:(?:,\d\d)*,\d{3}|[ '\u2019]\d{3})+(?:\.\d*)?"),
+    ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:[. '\u2019]\d{3})+(?:,\d*)?"),
+}
+# A line that is a number under this decimal mark alone.
+PROOF = {
+    mark: re.compile(
+        rf"^[^\w\n.,]*(?:\d+[{mark}](?:\d\d?|\d{{4,}})|(?:0|\d{{4,}})[{mark}]\d+"
+        rf"|\d+(?:[{other}]\d{{3}})+[{mark}]\d+|\d+(?:[{other}]\d{{3}}){{2,}})[^\w\n.,]*$",
+        re.M,
+    )
+    for mark, other in (".,", ",.")
+}
+
+CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)? ?(?:z|utc|gmt|[+-]\d\d:?(?:\d\d)?)?"
+MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+DAY_AND_MONTH = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(?:\d{4}|\d\d)\b")
+DATE = re.compile(
+    rf"(?:\d{{4}}[/.-]\d\d?[/.-]\d\d?|\d{{4}}-(?:0\d|1[012])|{DAY_AND_MONTH.pattern}"
+    rf"|(?:[a-z]+day,? |[a-z]{{3}}, )?(?:\d\d?(?:st|nd|rd|th|\.)?[ /-]?{MONTH},?[ /-]?(?:\d{{4}}|\d\d)"
+    rf"|{MONTH} (?:\d\d?(?:st|nd|rd|th)?,? )?\d{{4}}))(?:,?[ t]{CLOCK})?|{CLOCK}",
+    re.I,
+)
+
+
+class CellTypeError(InputError, TypeError):
+    """A cell that is no single value; scikit-learn expects a TypeError for it."""
+
+
+class AmbiguousDateError(ValueError):
+    """A date whose day and month could be either way round."""
+
+
+def text_of(cell: Any) -> str:
+    """A cell as a CSV file would hold it, so that typed and text tables are read by the same rules."""
+    if isinstance(cell, str):
+        return cell
+    if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
+        return ""
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        return text_of(cell.astype(f"{cell.dtype.kind}8[us]").item())
+    if isinstance(cell, float | np.floating):
+        return "" if cell != cell else repr(float(cell)).removesuffix(".0")
+    if isinstance(cell, int | np.integer | np.bool_ | Decimal | date | time):
+        return str(cell)
+    if isinstance(cell, timedelta):
+        return text_of(cell.total_seconds())
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    if type(cell).__name__ in ("Interval", "Period", "UUID"):
+        return str(cell)
+    raise CellTypeError(
+        f"A cell holds a {type(cell).__name__}, but each cell of the argument must be a string, a number "
+        "or a date; drop that column."
+    )
+
+
+@lru_cache(maxsize=4096)
+def level_key(text: str) -> str:
+    """One key for all spellings of a level: `Yes` and `yes `, or `1`, `1.0` and `TRUE`."""
+    key = " ".join(unicodedata.normalize("NFC", text).split()).casefold()
+    if len(key) < 40 and PLAIN_NUMBER.fullmatch(key):
+        if key.lstrip("+-").isdigit():
+            return str(int(key))  # Long codes would collide as floats.
+        return text_of(float(key) + 0.0) if math.isfinite(float(key)) else key
+    return {"true": "1", "false": "0"}.get(key, key.removesuffix(" 00:00:00"))
+
+
+@lru_cache
+def gap_keys(codes: tuple[str, ...]) -> frozenset[str]:
+    return GAPS.union(map(level_key, codes))
+
+
+def parse_number(text: str, decimal: str) -> float | None:
+    """The number in a cell, if any. `decimal` matters only where either mark would give one."""
+    text = text.strip()
+    if decimal == "." and PLAIN_NUMBER.fullmatch(text):
+        return float(text)
+    text = " ".join(UNIT.sub("", text).split()).replace("\u2212", "-")
+    if text.startswith("(") and text.endswith(")"):  # An accountant's minus.
+        text = f"-{text[1:-1]}"
+    for mark in (decimal, "," if decimal == "." else "."):
+        digits = re.sub(rf"[^\d{mark}+-]", "", text) if GROUPED[mark].fullmatch(text) else text
+        if PLAIN_NUMBER.fullmatch(plain := digits.replace(mark, ".")):
+            return float(plain)
+    return None
+
+
+def decimal_marks(samples: Sequence[str]) -> list[str | None]:
+    """Each column's decimal mark, from its cells (one a line) or else from the other columns'."""
+    own = [{mark for mark in ".," if PROOF[mark].search(sample)} if sample else set() for sample in samples]
+    shared = set().union(*own)
+    return [min(marks) if len(marks := proved or shared) == 1 else None for proved in own]
+
+
+def parse_time(text: str, day_first: bool | None) -> float | None:
+    """Seconds since 1970 in a cell, if it is a date or a time of day. No zone means UTC."""
+    text = " ".join(text.split())
+    if not DATE.fullmatch(text):
+        return None
+    with suppress(ValueError):
+        return _seconds(datetime.fromisoformat(text))
+    from dateutil.parser import parse
+
+    parts = DAY_AND_MONTH.match(text)
+    if parts and day_first is None and int(parts[1]) != int(parts[3]) and day_order([text]) is None:
+        raise AmbiguousDateError(text)
+    with suppress(ValueError, OverflowError):
+        return _seconds(parse(text, default=datetime(1970, 1, 1), dayfirst=bool(parts and day_first)))
+    return None
+
+
+def day_order(texts: Iterable[str]) -> bool | None:
+    """Whether the day comes first, if the dates show it one way only."""
+    dates = [parts for text in texts if (parts := DAY_AND_MONTH.match(text.strip()))]
+    first, second = (any(int(parts[place]) > 12 for parts in dates) for place in (1, 3))
+    return None if first == second else first
+
+
+def _seconds(moment: datetime) -> float:
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH).total_seconds()

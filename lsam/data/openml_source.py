@@ -1,0 +1,94 @@
+"""Tables from OpenML, downloaded once by its client and then kept as Parquet.
+
+The client has no timeout, makes folders in the home directory when imported, and has a cache that
+processes cannot share. So it runs in a child process, with a scratch folder for both.
+"""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lsam import storage
+from lsam.data.files import read_file
+from lsam.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+SERVER = "https://www.openml.org/api/v1/xml"
+TIMEOUT_SECONDS = 300
+
+
+def read_openml(key: str) -> tuple[str, pa.Table, str, list[str]]:
+    """A table's name, its rows, its default target, and the columns that OpenML says are no features."""
+    if not key.isdecimal():
+        raise InputError(f"openml:{key} is not an OpenML id; give its number, as in openml:44.")
+    server = os.environ.get("LSAM_OPENML_SERVER", SERVER).rstrip("/")
+    server += "" if "/api/" in server else "/api/v1/xml"
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    path = cache / "lsam" / "openml" / f"{int(key)}-{storage.digest(server)}.parquet"
+    if not path.exists():
+        _download(key, server, path)
+    try:
+        table = pq.read_table(path, page_checksum_verification=True)
+    except (pa.ArrowException, OSError):
+        logger.warning(f"{path} is damaged; downloading openml:{key} again.")
+        _download(key, server, path)
+        table = pq.read_table(path)
+    about = json.loads(table.schema.metadata[b"openml"])
+    return about["name"], table.replace_schema_metadata(), about["target"], about["ignored"]
+
+
+def _download(key: str, server: str, path: Path) -> None:
+    timeout = float(os.environ.get("LSAM_OPENML_TIMEOUT", TIMEOUT_SECONDS))
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            child = subprocess.run(
+                [sys.executable, "-m", __name__, key, server, str(path)],
+                env=os.environ | {"XDG_CONFIG_HOME": scratch, "OPENML_CACHE_DIR": scratch},
+                capture_output=True,
+                text=True,
+                timeout=timeout,
+            )
+        except subprocess.TimeoutExpired:
+            raise InputError(
+                f"openml:{key} did not arrive from {server} in {timeout:g} s; try again, "
+                "raise LSAM_OPENML_TIMEOUT, or give the table as a file."
+            ) from None
+    if child.returncode:
+        cause = (child.stderr.strip() or "the client stopped").splitlines()[-1]
+        raise InputError(
+            f"openml:{key} could not be fetched from {server} ({cause}); "
+            "check the id and the network, or give the table as a file."
+        )
+
+
+def _fetch(key: str, server: str, path: str) -> None:
+    import openml
+
+    openml.config.server = server
+    openml.config.set_retry_policy("human", n_retries=2)
+    dataset = openml.datasets.get_dataset(int(key), download_data=True)
+    about = {
+        "name": dataset.name,
+        "target": dataset.default_target_attribute or "target",
+        "ignored": [*(dataset.ignore_attribute or []), *filter(None, [dataset.row_id_attribute])],
+    }
+    table = read_file(str(dataset.parquet_file or dataset.data_file))
+    with storage.atomic(Path(path)) as new:
+        pq.write_table(
+            table.replace_schema_metadata({"openml": json.dumps(about)}), new, write_page_checksum=True
+        )
+
+
+if __name__ == "__main__":
+    try:
+        _fetch(*sys.argv[1:])
+    except Exception as error:  # The client raises many kinds; the parent reports this line.
+        sys.exit(f"{type(error).__name__}: {' '.join(str(error).split())[:200]}")

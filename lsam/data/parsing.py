@@ -1,0 +1,170 @@
+"""Whole columns as numbers, times or levels.
+
+The rules are those of `cells`, applied once to each distinct cell. Arrow's casts are a short cut for
+columns that are spelled plainly.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lsam.data import cells as rules
+from lsam.data.cells import PLACEHOLDERS, gap_keys, level_key, text_of
+from lsam.data.frames import Cells
+from lsam.data.options import MAX_CELL_CHARACTERS, ReadOptions
+from lsam.errors import InputError
+
+Floats = np.ndarray | list[float]  # NaN is a gap.
+SAMPLE_ROWS = 500
+FIRST_TRY = 100  # A cast that fails is slow, so it is tried on this many rows first.
+UNSEEN = -1.0
+
+
+class StrayCellError(Exception):
+    """A cell that is not of its column's kind."""
+
+    def __init__(self, row: int, text: str) -> None:
+        self.row, self.text = row, text
+
+
+def is_text(cells: pa.Array) -> bool:
+    return pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
+
+
+def is_numeric(cells: pa.Array) -> bool:
+    return pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
+
+
+def distinct(cells: pa.Array) -> tuple[list[str], np.ndarray]:
+    """The distinct cells as text, and each row's position among them."""
+    if pa.types.is_null(cells.type) or pa.types.is_float16(cells.type):
+        cells = cells.cast(pa.float64())
+    encoded = cells.dictionary_encode()
+    texts = [*map(text_of, encoded.dictionary.to_pylist()), ""]
+    return texts, encoded.indices.cast(pa.int64()).fill_null(len(texts) - 1).to_numpy()
+
+
+def count_levels(cells: pa.Array, name: str, options: ReadOptions) -> dict[str, int]:
+    """Each level in its commonest spelling, with its number of rows; the most frequent first."""
+    texts, positions = distinct(cells)
+    gaps, totals, spellings = gap_keys(options.missing), Counter[str](), dict[str, str]()
+    counts = np.bincount(positions, minlength=len(texts)).tolist()
+    for count, text in sorted(zip(counts, texts, strict=True), key=lambda pair: (-pair[0], pair[1])):
+        if len(text) > MAX_CELL_CHARACTERS:
+            raise InputError(
+                f"Column {name!r} has a cell of over {MAX_CELL_CHARACTERS:,} characters; drop it."
+            )
+        if count and (key := level_key(text)) not in gaps:
+            totals[key] += count
+            spellings.setdefault(key, text.strip())
+    return {spellings[key]: totals[key] for key in sorted(totals, key=lambda key: (-totals[key], key))}
+
+
+def decimal_marks(columns: Sequence[Cells], options: ReadOptions) -> Sequence[str | None]:
+    """The decimal mark of each column, where the user gave one or the table shows it."""
+    if options.decimal:
+        return [options.decimal] * len(columns)
+    samples = []
+    for cells in columns:
+        if isinstance(cells, pa.Array):
+            cells = cells.drop_null()[:SAMPLE_ROWS].to_pylist() if is_text(cells) else []
+        samples.append("\n".join([cell for cell in cells if isinstance(cell, str)]))
+    return rules.decimal_marks(samples) if any(samples) else [None] * len(columns)
+
+
+def read_codes(cells: Cells, codes: Mapping[str, int], options: ReadOptions) -> Floats:
+    """The code of each cell's level, or UNSEEN."""
+    gaps = gap_keys(options.missing)
+    return _each(cells, lambda text: math.nan if (key := level_key(text)) in gaps else codes.get(key, UNSEEN))
+
+
+def read_numbers(cells: Cells, decimal: str, options: ReadOptions) -> Floats:
+    numbers: Floats | None = None
+    if isinstance(cells, pa.Array):
+        numbers = plain_numbers(cells, decimal)
+    elif all(type(cell) in (float, int, bool) for cell in cells):
+        numbers = list(cells)
+    if numbers is None:
+        numbers = _each(cells, _or_gap(lambda text: rules.parse_number(text, decimal), options))
+    return without_codes(numbers, options)
+
+
+def plain_numbers(cells: pa.Array, decimal: str) -> np.ndarray | None:
+    """The column as floats, if Arrow alone can tell that every cell is a number or a gap."""
+    if is_text(cells):
+        cells = _without_gaps(cells)
+        if decimal == ",":
+            if pc.any(pc.match_substring(cells, ".")).as_py():
+                return None
+            cells = pc.replace_substring(cells, ",", ".")
+    elif not (is_numeric(cells) or pa.types.is_boolean(cells.type)):
+        return None
+    with suppress(pa.ArrowInvalid):
+        cells[:FIRST_TRY].cast(pa.float64(), safe=False)
+        return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return None
+
+
+def without_codes(numbers: Floats, options: ReadOptions) -> Floats:
+    """Make gaps of the numbers that the user named as codes for one."""
+    if not options.missing:
+        return numbers
+    codes = [code for text in options.missing if (code := rules.parse_number(text, ".")) is not None]
+    return np.where(np.isin(numbers, codes), np.nan, numbers)
+
+
+def read_times(cells: Cells, day_first: bool | None, options: ReadOptions) -> Floats:
+    """Seconds since 1970. `day_first` applies where neither the options nor the cells settle it."""
+    if isinstance(cells, pa.Array):
+        moments = cells
+        if is_text(cells) and not options.missing:
+            with suppress(pa.ArrowInvalid):
+                _without_gaps(cells[:FIRST_TRY]).cast(pa.timestamp("us"))
+                moments = _without_gaps(cells).cast(pa.timestamp("us"))
+        if pa.types.is_timestamp(moments.type) or pa.types.is_date(moments.type):
+            microseconds = moments.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
+            return microseconds.to_numpy(zero_copy_only=False) / 1e6
+    texts = distinct(cells)[0] if isinstance(cells, pa.Array) else map(text_of, cells)
+    orders = (options.day_first, rules.day_order(texts), day_first)
+    day_first = next((order for order in orders if order is not None), None)
+    return _each(cells, _or_gap(lambda text: rules.parse_time(text, day_first), options))
+
+
+def _each(cells: Cells, read: Callable[[str], float | None]) -> Floats:
+    if not isinstance(cells, pa.Array):
+        values = [read(text_of(cell)) for cell in cells]
+        if None in values:
+            raise StrayCellError(row := values.index(None), text_of(cells[row]))
+        return values  # type: ignore[return-value]
+    texts, positions = distinct(cells)
+    values = [read(text) for text in texts]
+    stray = np.array([value is None for value in values])[positions]
+    if stray.any():
+        raise StrayCellError(row := int(stray.argmax()), texts[positions[row]])
+    return np.array(values, np.float64)[positions]
+
+
+def _or_gap(parse: Callable[[str], float | None], options: ReadOptions) -> Callable[[str], float | None]:
+    gaps = gap_keys(options.missing)
+
+    def read(text: str) -> float | None:
+        key = level_key(text)
+        return math.nan if key in gaps or key in PLACEHOLDERS else parse(text)
+
+    return read
+
+
+@lru_cache
+def _gap_spellings() -> pa.Array:
+    return pa.array(sorted({form for gap in rules.GAPS for form in (gap, gap.upper())}))
+
+
+def _without_gaps(cells: pa.Array) -> pa.Array:
+    cells = pc.ascii_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(cells, _gap_spellings()), pa.scalar(None, cells.type), cells)

@@ -1,0 +1,97 @@
+"""Columns that are not features: the target, groups, times and weights."""
+
+import logging
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+
+from lsam.data import parsing
+from lsam.data.cells import gap_keys, level_key, parse_number
+from lsam.data.columns import Column, kind_of
+from lsam.data.frames import as_arrow
+from lsam.data.options import DEFAULT_OPTIONS, ReadOptions
+from lsam.data.schema import Task
+from lsam.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+MAX_GUESSED_CLASSES = 20
+
+
+def encode_groups(column: Any, options: ReadOptions = DEFAULT_OPTIONS) -> np.ndarray:
+    """A code for each row's group. A row with no group is a group of its own."""
+    texts, positions = parsing.distinct(as_arrow(column))
+    keys = np.array([level_key(text) for text in texts], object)
+    codes = np.unique(keys, return_inverse=True)[1][positions]
+    alone = np.array([key in gap_keys(options.missing) for key in keys])[positions]
+    codes[alone] = len(keys) + np.arange(alone.sum())
+    return np.unique(codes, return_inverse=True)[1]
+
+
+def encode_times(column: Any, options: ReadOptions = DEFAULT_OPTIONS, name: str = "time") -> np.ndarray:
+    """Ranks of numbers, datetimes or dates in text; equal times have equal ranks."""
+    cells = as_arrow(column)
+    kind: Literal["number", "time"] = "number" if kind_of(name, cells, options, None) == "number" else "time"
+    times = _read(name, kind, cells, options)
+    if np.isnan(times).any():
+        row = np.isnan(times).argmax() + 1
+        raise InputError(f"Column {name!r} has no time in row {row:,}; fill it in or remove the row.")
+    return np.unique(times, return_inverse=True)[1]
+
+
+def encode_weights(column: Any, options: ReadOptions = DEFAULT_OPTIONS, name: str = "weight") -> np.ndarray:
+    weights = _read(name, "number", as_arrow(column), options)
+    if (bad := ~(weights >= 0)).any():
+        raise InputError(f"Column {name!r} needs a weight of 0 or more in row {bad.argmax() + 1:,}.")
+    if not weights.any():
+        raise InputError(f"Every weight in column {name!r} is zero; at least one row must count.")
+    return weights.astype(np.float32)
+
+
+def clean_target(
+    column: Any, name: str, task: Task | None, options: ReadOptions
+) -> tuple[np.ndarray, np.ndarray, Task]:
+    """The labels in a file's target column, a mask of the rows that have one, and the task."""
+    cells = as_arrow(column)
+    if task is None and pa.types.is_dictionary(cells.type):
+        task = "classification"
+    if task == "regression" or (task is None and kind_of(name, cells, options, None) == "number"):
+        numbers = _read(name, "number", cells, options)
+        labelled = ~np.isnan(numbers)
+        if task or _is_quantity(name, np.unique(numbers[labelled])):
+            return numbers[labelled], labelled, "regression"
+        cells = pa.array(numbers)
+    levels = list(parsing.count_levels(cells, name, options))
+    codes = np.asarray(Column(name=name, kind="category", levels=tuple(levels)).read(cells, options))
+    labelled = ~np.isnan(codes)
+    return _typed(levels)[codes[labelled].astype(int)], labelled, "classification"
+
+
+def _read(name: str, kind: Literal["number", "time"], cells: pa.Array, options: ReadOptions) -> np.ndarray:
+    column = Column(name=name, kind=kind)
+    numbers = np.asarray(column.read(cells, options, parsing.decimal_marks([cells], options)[0]))
+    column.refuse_infinity(numbers)
+    return numbers
+
+
+def _is_quantity(name: str, values: np.ndarray) -> bool:
+    if len(values) <= 2:
+        return False
+    if (values % 1).any():
+        return True
+    # Class codes are few and close together, which a handful of prices are not.
+    quantity = bool(len(values) > MAX_GUESSED_CLASSES or np.ptp(values) > 5 * MAX_GUESSED_CLASSES)
+    if len(values) <= 10 * MAX_GUESSED_CLASSES:
+        taken, other = ("a quantity", "classification") if quantity else ("classes", "regression")
+        logger.warning(f"Took the {len(values)} values of {name!r} as {taken}; --task {other} changes that.")
+    return quantity
+
+
+def _typed(levels: list[str]) -> np.ndarray:
+    """Classes as booleans or integers where all of them are, so that every format gives the same."""
+    if all(level.casefold() in ("true", "false") for level in levels):
+        return np.array([level.casefold() == "true" for level in levels], bool)
+    numbers = [parse_number(level_key(level), ".") for level in levels]
+    whole = [int(n) for n in numbers if n is not None and n.is_integer() and abs(n) < 2**53]
+    return np.array(whole, np.int64) if len(set(whole)) == len(levels) else np.array(levels, object)

@@ -1,0 +1,216 @@
+"""The schema: all that is learned from training rows about how to turn a user's table into a `Table`."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from lsam.data import labels as labelling
+from lsam.data import parsing
+from lsam.data.columns import LEFT_OUT, Column, fit_column
+from lsam.data.frames import Frame
+from lsam.data.options import DEFAULT_OPTIONS, ReadOptions, find_column, listing, match_columns
+from lsam.errors import InputError
+from lsam.table import Table
+
+logger = logging.getLogger(__name__)
+
+Task = Literal["classification", "regression"]
+LINEAR_RANGE = 3.0  # In units of a column's scale; beyond it, values grow with the logarithm.
+BLOCK_CELLS = 2**16  # Scaled at a time, so that the float64 work stays in the cache.
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Schema:
+    columns: tuple[Column, ...]  # Every column given at fit, those left out too.
+    named: bool
+    task: Task
+    classes: np.ndarray  # Empty for regression.
+    options: ReadOptions
+    _noted: set[tuple[str, int]] = field(default_factory=set, init=False, repr=False)
+
+    @classmethod
+    def fit(
+        cls,
+        X: Any,
+        y: Any,
+        *,
+        task: Task,
+        categorical: Sequence[str | int] = (),
+        options: ReadOptions = DEFAULT_OPTIONS,
+    ) -> Self:
+        """Type the columns of X. `categorical` holds names or positions of columns of codes."""
+        frame = Frame(X)
+        if not frame.n_rows or not frame.n_columns:
+            raise InputError(f"The table has {frame.n_rows} rows and {frame.n_columns} feature columns.")
+        labels, labelled = labelling.present_labels(y)
+        if len(labelled) != frame.n_rows:
+            raise InputError(
+                f"X and y have inconsistent numbers of samples: {frame.n_rows} and {len(labelled)}."
+            )
+        if not len(labels):
+            raise InputError("No row has a label: the target is empty or NaN throughout.")
+        classes = (
+            labelling.fit_classes(labels) if task == "classification" else labelling.outcomes(labels)[:0]
+        )
+
+        names = frame.names or [f"x{position}" for position in range(frame.n_columns)]
+        by_position: dict[str | int, str] = dict(enumerate(names))
+        declared = {find_column(names, by_position.get(name, str(name))) for name in categorical}
+        cells = [frame.column(position) for position in range(frame.n_columns)]
+        columns = tuple(
+            fit_column(name, column, options, mark, name in declared)
+            for name, column, mark in zip(names, cells, parsing.decimal_marks(cells, options), strict=True)
+        )
+        if all(column.kind in LEFT_OUT for column in columns):
+            raise InputError(f"No feature is left: {listing(names)} hold only identifiers or free text.")
+        for kind, what in LEFT_OUT.items():
+            if left_out := [column.name for column in columns if column.kind == kind]:
+                logger.warning(f"Left out as {what}: {listing(left_out)}. --categorical keeps a column.")
+        return cls(columns=columns, named=bool(frame.names), task=task, classes=classes, options=options)
+
+    @cached_property
+    def used(self) -> tuple[Column, ...]:
+        """The columns that are features, in the order of a Table's."""
+        return tuple(column for column in self.columns if column.kind not in LEFT_OUT)
+
+    @cached_property
+    def features(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.used)
+
+    @cached_property
+    def n_levels(self) -> tuple[int, ...]:
+        return tuple(len(column.levels) for column in self.used)
+
+    def encode(self, X: Any, *, first_row: int = 0) -> Table:
+        """Encode rows without labels. `first_row` is how many came before, for messages about a batch."""
+        raw = self._read(Frame(X), first_row)
+        values, observed = np.empty(raw.shape, np.float32), np.empty(raw.shape, bool)
+        step = max(BLOCK_CELLS // len(self.used), 1)
+        for start in range(0, len(raw), step):
+            rows = slice(start, start + step)
+            values[rows], observed[rows] = self._scale(raw[rows], first_row + start)
+        return Table(values=values, observed=observed, n_levels=self.n_levels, n_classes=len(self.classes))
+
+    def encode_labels(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Class codes or outcomes for every row (0 where there is no label), and which rows have one."""
+        present, labelled = labelling.present_labels(y)
+        if self.task == "classification":
+            known = labelling.class_codes(present, self.classes)
+        else:
+            known = labelling.outcomes(present)
+        labels = np.zeros(len(labelled), known.dtype)
+        labels[labelled] = known
+        return labels, labelled
+
+    def describe(self) -> list[tuple[str, str, str, float]]:
+        """Name, kind, detail and missing rate of every column given at fit."""
+        return [(column.name, column.kind, _detail(column), column.missing_rate) for column in self.columns]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "columns": [asdict(column) for column in self.columns],
+            "named": self.named,
+            "task": self.task,
+            "classes": self.classes.tolist(),
+            "classes_dtype": self.classes.dtype.str,
+            "options": asdict(self.options),
+        }
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        return cls(
+            columns=tuple(
+                Column(**column | {"levels": tuple(column["levels"])}) for column in saved["columns"]
+            ),
+            named=saved["named"],
+            task=saved["task"],
+            classes=np.array(saved["classes"], saved["classes_dtype"]),
+            options=ReadOptions(**saved["options"]),
+        )
+
+    def _positions(self, frame: Frame) -> list[int]:
+        if self.named and frame.names:
+            found = match_columns(frame.names, self.features)
+            if absent := [name for name, at in zip(self.features, found, strict=True) if at is None]:
+                raise InputError(
+                    f"The table lacks columns the model was fitted on: {listing(absent, 20)}. "
+                    "If they were not measured, add them as empty columns and they will count as missing."
+                )
+            return [position for position in found if position is not None]
+        if frame.n_columns != len(self.columns):
+            raise InputError(
+                f"X has {frame.n_columns} features, but LSAM is expecting {len(self.columns)} features as input."
+            )
+        return [position for position, column in enumerate(self.columns) if column.kind not in LEFT_OUT]
+
+    def _read(self, frame: Frame, first_row: int) -> np.ndarray:
+        """Unscaled numbers and level codes, row x feature, with NaN for gaps."""
+        positions = self._positions(frame)
+        if frame.is_matrix and self._takes_matrix:
+            return frame.data
+        cells = frame.columns(positions)
+        numbers = [
+            own if column.kind == "number" else () for column, own in zip(self.used, cells, strict=True)
+        ]
+        marks = parsing.decimal_marks(numbers, self.options)
+        raw = np.empty((len(cells), frame.n_rows))
+        for index, column in enumerate(self.used):
+            raw[index] = column.read(cells[index], self.options, marks[index], first_row)
+        return raw.T
+
+    @cached_property
+    def _takes_matrix(self) -> bool:
+        """Whether an array of numbers needs no reading."""
+        plain = all(column.kind == "number" and column.missing_rate < 1 for column in self.columns)
+        return plain and not self.options.missing
+
+    @cached_property
+    def _vectors(self) -> tuple[np.ndarray, ...]:
+        """Per feature: centre, scale, the end of the linear range, and whether training saw no gap."""
+        rows = [
+            (c.center, c.scale, np.inf if c.levels else LINEAR_RANGE, c.missing_rate == 0) for c in self.used
+        ]
+        return tuple(np.array(vector) for vector in zip(*rows, strict=True))
+
+    def _scale(self, raw: np.ndarray, first_row: int) -> tuple[np.ndarray, np.ndarray]:
+        center, scale, limit, complete = self._vectors
+        with np.errstate(over="ignore"):
+            values = np.subtract(raw, center, order="C")
+            values /= scale
+        gaps = np.isnan(values)
+        self._note("had no gaps in training; they count as unobserved", gaps.any(axis=0) & complete)
+        if (far := np.flatnonzero(np.abs(values) > limit)).size:
+            tails = values.ravel()[far]
+            if np.isinf(tails).any():
+                for column, numbers in zip(self.used, raw.T, strict=True):
+                    column.refuse_infinity(numbers, first_row)
+            excess = np.minimum(np.abs(tails), np.finfo(float).max) - LINEAR_RANGE
+            values.ravel()[far] = np.copysign(LINEAR_RANGE + np.log1p(excess), tails)
+        if any(self.n_levels):
+            unseen = (values == parsing.UNSEEN) & np.isinf(limit)
+            self._note("held levels never seen in training; they count as unobserved", unseen.any(axis=0))
+            gaps |= unseen
+        np.putmask(values, gaps, 0.0)
+        return values, ~gaps
+
+    def _note(self, what: str, concerned: np.ndarray) -> None:
+        """Say something about columns, once for each."""
+        if new := [index for index in concerned.nonzero()[0].tolist() if (what, index) not in self._noted]:
+            self._noted.update((what, index) for index in new)
+            logger.warning(f"{listing([self.features[index] for index in new])} {what}.")
+
+
+def _detail(column: Column) -> str:
+    if column.kind in LEFT_OUT:
+        return f"left out as {LEFT_OUT[column.kind]}"
+    if column.missing_rate == 1:
+        return "empty"
+    if column.kind == "category":
+        return f"{len(column.levels):,} level{'s' * (len(column.levels) > 1)}: {listing(column.levels, 3)}"
+    if column.kind == "time":
+        return f"median {np.datetime64(round(column.center), 's')}"
+    return f"median {column.center:.6g}"

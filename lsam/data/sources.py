@@ -1,0 +1,115 @@
+"""Labelled tables from files, scikit-learn's bundle and OpenML."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from lsam.data.files import read_file
+from lsam.data.options import ReadOptions, find_column, listing, name_key
+from lsam.data.roles import clean_target, encode_groups, encode_times, encode_weights
+from lsam.data.schema import Task
+from lsam.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+BUNDLED = ("breast_cancer", "wine", "iris", "digits", "diabetes")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a table is, and the roles of its columns."""
+
+    location: str  # A path, `sklearn:NAME` or `openml:ID`.
+    target: str | None = None
+    task: Task | None = None  # None goes by the target's values.
+    groups: str | None = None
+    time: str | None = None
+    weight: str | None = None
+    drop: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    options: ReadOptions = field(default_factory=ReadOptions)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Dataset:
+    """The rows that have a label, with features still as the source gave them."""
+
+    name: str
+    features: pa.Table
+    target: np.ndarray
+    target_name: str
+    task: Task
+    categorical: tuple[str, ...]
+    groups: np.ndarray | None
+    times: np.ndarray | None
+    weights: np.ndarray | None
+
+
+def load_dataset(source: Source, *, expect: Sequence[str] = ()) -> Dataset:
+    """Read a source. `expect` holds names besides the target's by which to find the header."""
+    name, table, default_target, ignored = _read(source, expect)
+    names, options = table.column_names, source.options
+    if not (source.target or name_key(default_target) in map(name_key, names)):
+        raise InputError(
+            f"{source.location} needs --target: name the column to predict among {listing(names)}."
+        )
+    target = find_column(names, source.target or default_target)
+    groups, time, weight = (
+        role and find_column(names, role) for role in (source.groups, source.time, source.weight)
+    )
+    if target in (groups, time, weight):
+        raise InputError(f"Column {target!r} is the target, so it cannot also give groups, times or weights.")
+    categorical = [find_column(names, column) for column in source.categorical]
+    others = {target, groups, time, weight, *ignored, *(find_column(names, column) for column in source.drop)}
+    features = [column for column in names if column not in others]
+    if not features:
+        raise InputError(f"{source.location} has no column to predict {target!r} from; check --separator.")
+
+    task = source.task or ("classification" if target in categorical else None)
+    labels, labelled, task = clean_target(table[target], target, task, options)
+    if not labelled.any():
+        raise InputError(f"{source.location} has no label in column {target!r}; check --target.")
+    if not labelled.all():
+        logger.warning(f"Left out {(~labelled).sum():,} of {len(table):,} rows, which have no {target!r}.")
+        table = table.filter(labelled)
+    return Dataset(
+        name=name,
+        features=table.select(features),
+        target=labels,
+        target_name=target,
+        task=task,
+        categorical=tuple(column for column in categorical if column not in others),
+        groups=encode_groups(table[groups], options) if groups else None,
+        times=encode_times(table[time], options, time) if time else None,
+        weights=encode_weights(table[weight], options, weight) if weight else None,
+    )
+
+
+def _read(source: Source, expect: Sequence[str]) -> tuple[str, pa.Table, str, list[str]]:
+    """A source's name, its table, its default target, and the columns that it says are no features."""
+    scheme, _, key = source.location.partition(":")
+    if scheme == "sklearn":
+        return key, _read_bundled(key), "target", []
+    if scheme == "openml":
+        from lsam.data.openml_source import read_openml
+
+        return read_openml(key)
+    path = Path(source.location)
+    wanted = [source.target or "target", *expect]
+    table = read_file(path, source.options, expect=wanted)
+    return Path(path.resolve().name.removesuffix(".gz")).stem, table, "target", []
+
+
+def _read_bundled(name: str) -> pa.Table:
+    if name not in BUNDLED:
+        raise InputError(f"sklearn:{name} is not a bundled table; choose from {', '.join(BUNDLED)}.")
+    from sklearn import datasets
+
+    bunch = getattr(datasets, f"load_{name}")()
+    target = pa.array(bunch.target)
+    columns = dict(zip(map(str, bunch.feature_names), bunch.data.T, strict=True))
+    return pa.table(columns | {"target": target if name == "diabetes" else target.dictionary_encode()})
