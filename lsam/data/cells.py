@@ -22,6 +22,7 @@ PLACEHOLDERS = frozenset(
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 PLAIN_NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.I)
+ASCII_FORMS = {0x2212: "-"} | {0xFEE0 + code: chr(code) for code in range(0x21, 0x40)}  # Full-width digits.
 UNIT = re.compile(r"\s*(?:[$€£¥₹%]|\b(?:USD|EUR|GBP|CHF)\b)\s*")
 GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:(?:,\d\d)*,\d{3}|[ '\u2019]\d{3})+(?:\.\d*)?"),
@@ -101,9 +102,9 @@ def parse_number(text: str, decimal: str) -> float | None:
     text = text.strip()
     if decimal == "." and PLAIN_NUMBER.fullmatch(text):
         return float(text)
-    text = " ".join(UNIT.sub("", text).split()).replace("\u2212", "-")
-    if text.startswith("(") and text.endswith(")"):  # An accountant's minus.
-        text = f"-{text[1:-1]}"
+    text = " ".join(UNIT.sub("", text.translate(ASCII_FORMS)).split())
+    if text.endswith("-") or (text.startswith("(") and text.endswith(")")):  # Accountants' minus signs.
+        text = "-" + text.removeprefix("(")[:-1]
     for mark in (decimal, "," if decimal == "." else "."):
         digits = re.sub(rf"[^\d{mark}+-]", "", text) if GROUPED[mark].fullmatch(text) else text
         if PLAIN_NUMBER.fullmatch(plain := digits.replace(mark, ".")):

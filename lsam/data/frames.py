@@ -1,17 +1,18 @@
 """One view of NumPy, pandas, Polars and Arrow input, as Arrow columns or as a few Python rows."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from lsam.data.cells import text_of
+from lsam.data.cells import CellTypeError, text_of
 from lsam.data.options import check_names
 from lsam.errors import InputError
 
-Cells = pa.Array | Sequence[Any]  # A column: Python objects where it is too short to repay a call to Arrow.
-FEW_ROWS = 16
+# A column: Python objects where it is too short to repay a call to Arrow.
+Cells: TypeAlias = pa.Array | Sequence[Any]
+FEW_ROWS = 48
 
 
 class Frame:
@@ -39,9 +40,15 @@ class Frame:
         return isinstance(self.data, np.ndarray) and self.data.dtype.kind in "fiu"
 
     def column(self, position: int) -> pa.Array:
-        if isinstance(self.data, np.ndarray):
-            return as_arrow(self.data[:, position])
-        return as_arrow(self.data.iloc[:, position] if hasattr(self.data, "iloc") else self.data[position])
+        data = getattr(self.data, "iloc", self.data)
+        try:
+            return as_arrow(
+                data[position] if isinstance(data, pa.Table | pa.RecordBatch) else data[:, position]
+            )
+        except CellTypeError as error:
+            raise CellTypeError(
+                f"Column {self.names[position] if self.names else position!r}: {error}"
+            ) from None
 
     def columns(self, positions: Sequence[int]) -> list[Cells]:
         if not 0 < self.n_rows <= FEW_ROWS:
@@ -78,12 +85,14 @@ def as_arrow(column: Any) -> pa.Array:
 
 
 def _as_text(cells: Any) -> pa.Array:
-    texts = pa.array([text_of(cell) for cell in cells], pa.string())
+    texts = pa.array([text_of(cell) or None for cell in cells], pa.string())
     return texts.dictionary_encode() if str(getattr(cells, "dtype", "")) == "category" else texts
 
 
 def _checked_array(X: Any) -> np.ndarray:
     from sklearn.utils import check_array
 
+    if np.ma.isMaskedArray(X):
+        X = np.where(X.mask, np.nan if X.dtype.kind in "fiu" else None, X.data)  # type: ignore[arg-type]
     # Left to itself, NumPy turns the numbers of a list into text if one cell is text.
     return check_array(X, dtype=object if isinstance(X, list | tuple) else None, ensure_all_finite=False)

@@ -103,7 +103,7 @@ def plain_numbers(cells: pa.Array, decimal: str) -> np.ndarray | None:
             if pc.any(pc.match_substring(cells, ".")).as_py():
                 return None
             cells = pc.replace_substring(cells, ",", ".")
-    elif not (is_numeric(cells) or pa.types.is_boolean(cells.type)):
+    elif not (is_numeric(cells) or pa.types.is_boolean(cells.type) or pa.types.is_decimal(cells.type)):
         return None
     with suppress(pa.ArrowInvalid):
         cells[:FIRST_TRY].cast(pa.float64(), safe=False)

@@ -143,7 +143,8 @@ class Schema:
             return [position for position in found if position is not None]
         if frame.n_columns != len(self.columns):
             raise InputError(
-                f"X has {frame.n_columns} features, but LSAM is expecting {len(self.columns)} features as input."
+                f"X has {frame.n_columns} features, but LSAM is expecting "
+                f"{len(self.columns)} features as input."
             )
         return [position for position, column in enumerate(self.columns) if column.kind not in LEFT_OUT]
 

@@ -4,9 +4,9 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -58,22 +58,22 @@ def _encoding(start: bytes, is_long: bool, path: Path) -> str:
     while is_long and end > 2 and start[end - 1] >= 0x80:  # Do not end inside a character.
         end -= 2
     match = from_bytes(start[:end], cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=10).best()
-    if match is None or "\0" in str(match).rstrip("\0"):
+    if match is None or str(match).count("\0") > len(str(match)) / 10:
         raise InputError(f"{path} is not a table in a known format; if it is text, name its --encoding.")
     return match.encoding
 
 
-def _reader(lines: Any, separator: str, strict: bool) -> Any:
+def _reader(lines: Iterable[str], separator: str) -> Any:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     if separator == " ":
         lines = (line.strip() + "\n" for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def _head_rows(head: list[str], separator: str, limit: int | None = None) -> list[Row]:
     rows: list[Row] = []
     with suppress(csv.Error):  # Reading the file reports it, with the line.
-        rows.extend(islice(_reader(head, separator, strict=False), limit))
+        rows.extend(islice(_reader(head, separator), limit))
     return rows
 
 
@@ -109,7 +109,7 @@ def _read_delimited(
     widths = {len(row) for row in rows[layout.start : -1] if row}
     padded = separator == " " or any(f'{separator} "' in line for line in head)
     with _open_text(path, encoding) as file:
-        reader = _reader(file, separator, strict=False)
+        reader = _reader(chain(file, "\n"), separator)  # Only an open quote makes this last row not blank.
         numbered = _numbered(reader, path)
         list(islice(numbered, layout.start))
         if not (is_long and len(widths) == 1 and min(widths) > max(layout.columns) and not padded):
@@ -129,13 +129,15 @@ def _read_delimited(
 
 
 def _numbered(reader: Any, path: Path) -> Iterator[tuple[int, Row]]:
-    line = 1
+    line, last = 1, (1, Row())
     try:
         for row in reader:
-            yield line, row
+            yield (last := (line, row))
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line:,}: {error}. Check the line's quotes.") from None
+    if last[1]:
+        raise InputError(f"{path}, line {last[0]:,}: a quote is opened and never closed; remove or close it.")
 
 
 def _read_even(
@@ -152,6 +154,8 @@ def _read_even(
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         ):
+            if len(batch) and batch[width - 1][-1].as_py().endswith("\n"):
+                raise pa.ArrowInvalid("Arrow takes the rest of the file as one cell after an open quote.")
             yield pa.table({name: batch[at] for at, name in layout.columns.items()})
 
 

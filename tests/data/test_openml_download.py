@@ -1,0 +1,85 @@
+import hashlib
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from lsam.data.sources import Source, load_dataset
+from lsam.errors import InputError
+
+ARFF = b"""@relation toy
+@attribute mouse string
+@attribute leak numeric
+@attribute code {1,2}
+@attribute dose numeric
+@attribute class {a,b}
+@data
+m1,0,1,0.5,a
+m2,1,2,?,b
+"""
+DESCRIPTION = """<oml:data_set_description xmlns:oml="http://openml.org/openml">
+<oml:id>7</oml:id><oml:name>toy</oml:name><oml:version>1</oml:version>
+<oml:description>A toy.</oml:description><oml:format>ARFF</oml:format>
+<oml:upload_date>2014-04-06T23:19:24</oml:upload_date><oml:licence>Public</oml:licence>
+<oml:url>http://127.0.0.1:{port}/data/download/7</oml:url>
+<oml:default_target_attribute>class</oml:default_target_attribute>
+<oml:row_id_attribute>mouse</oml:row_id_attribute><oml:ignore_attribute>leak</oml:ignore_attribute>
+<oml:md5_checksum>{md5}</oml:md5_checksum></oml:data_set_description>"""
+UNKNOWN = b"""<oml:error xmlns:oml="http://openml.org/openml">
+<oml:code>111</oml:code><oml:message>Unknown dataset</oml:message></oml:error>"""
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        if self.path.endswith("/9"):
+            self.server.closing.wait()
+            return
+        description = DESCRIPTION.format(port=self.server.server_port, md5=hashlib.md5(ARFF).hexdigest())
+        body = {"/api/v1/xml/data/7": description.encode(), "/data/download/7": ARFF}.get(self.path)
+        self.send_response(200 if body else 412)
+        self.end_headers()
+        self.wfile.write(body or UNKNOWN)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch, tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.closing = [], threading.Event()
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("LSAM_OPENML_SERVER", f"http://127.0.0.1:{server.server_port}/api/v1/xml")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("HOME", str(tmp_path))
+        monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+        yield server
+        server.closing.set()
+        server.shutdown()
+
+
+def test_a_table_is_downloaded_once_and_again_if_its_cache_is_cut_short(server, tmp_path):
+    data = load_dataset(Source("openml:7"))
+    assert (data.name, data.target.tolist()) == ("toy", ["a", "b"])
+    assert data.features.to_pydict() == {"code": ["1", "2"], "dose": [0.5, None]}
+    assert [path.name for path in tmp_path.iterdir()] == [".cache"]
+
+    server.requests.clear()
+    assert load_dataset(Source("openml:7", groups="mouse")).groups.tolist() == [0, 1]
+    assert not server.requests
+
+    (cached,) = tmp_path.rglob("*.parquet")
+    cached.write_bytes(cached.read_bytes()[:-30])
+    assert load_dataset(Source("openml:7")).features == data.features
+
+
+def test_an_unknown_id_gets_one_line(server):
+    with pytest.raises(InputError, match=r"^openml:8 .*Unknown dataset.*file\.$"):
+        load_dataset(Source("openml:8"))
+
+
+def test_a_silent_server_is_not_a_hang(server, monkeypatch):
+    monkeypatch.setenv("LSAM_OPENML_TIMEOUT", "0.3")
+    with pytest.raises(InputError, match="did not arrive"):
+        load_dataset(Source("openml:9"))
