@@ -40,7 +40,8 @@ PROOF = {
 
 CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)? ?(?:z|utc|gmt|[+-]\d\d:?(?:\d\d)?)?"
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-DAY_AND_MONTH = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(?:\d{4}|\d\d)\b")
+VERSION = r"(?:\d\.\d\d?|\d\d\.\d)\.\d\d\b"  # 1.2.10 is no date, though 01.02.10 and 1.2.2010 are.
+DAY_AND_MONTH = re.compile(rf"(?!{VERSION})(\d\d?)([/.-])(\d\d?)\2(?:\d{{4}}|\d\d)\b")
 DATE = re.compile(
     rf"(?:\d{{4}}[/.-]\d\d?[/.-]\d\d?|\d{{4}}-(?:0\d|1[012])|{DAY_AND_MONTH.pattern}"
     rf"|(?:[a-z]+day,? |[a-z]{{3}}, )?(?:\d\d?(?:st|nd|rd|th|\.)?[ /-]?{MONTH},?[ /-]?(?:\d{{4}}|\d\d)"
@@ -73,7 +74,9 @@ def text_of(cell: Any) -> str:
         return text_of(cell.total_seconds())
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
-    if type(cell).__name__ in ("Interval", "Period", "UUID"):
+    if type(cell).__name__ == "Period":
+        return str(cell.start_time)
+    if type(cell).__name__ in ("Interval", "UUID"):
         return str(cell)
     raise CellTypeError(
         f"A cell holds a {type(cell).__name__}, but each cell of the argument must be a string, a number "

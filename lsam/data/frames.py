@@ -76,7 +76,7 @@ def as_arrow(column: Any) -> pa.Array:
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if isinstance(column, pa.ExtensionArray) or pa.types.is_nested(column.type):
-        return _as_text(column.to_pylist())
+        return _as_text(column.to_pandas())
     if pa.types.is_dictionary(column.type):
         values = column.dictionary
         if isinstance(values, pa.ExtensionArray):  # Such as the intervals of pandas.cut.

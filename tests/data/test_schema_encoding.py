@@ -197,6 +197,21 @@ def test_infinity_is_refused_by_name():
             step(bad)
 
 
+@pytest.mark.parametrize("n_rows", [1, N])
+def test_periods_are_times_and_versions_are_not(n_rows):
+    X = pd.DataFrame(
+        {"month": pd.period_range("2020-01", periods=N, freq="M"), "app": ["1.2.10", "2.0.15"] * 50}
+    )
+    schema = fit(X)
+    assert [column.kind for column in schema.columns] == ["time", "category"]
+    assert_same(schema.encode(X[:n_rows]), schema.encode(X).take(slice(n_rows)))
+
+
+def test_a_column_of_lists_is_refused_by_name():
+    with pytest.raises(InputError, match="'tags'"):
+        one_column([[1], [2, 3]], "tags")
+
+
 def test_masked_cells_are_gaps():
     X = np.ma.masked_equal([[1, 2], [3, 9]], 9)
     np.testing.assert_array_equal(fit(X).encode(X).observed, ~X.mask)
