@@ -1,5 +1,13 @@
-"""The one exception that commands report as a line of text and not as a traceback."""
+"""The exceptions that commands report as a line of text and not as a traceback."""
 
 
 class InputError(ValueError):
     """Something the user gave cannot be used; the message names it and the way out, in one line."""
+
+
+class DivergedError(InputError):
+    """Training reached outputs that are not finite."""
+
+
+class StorageError(InputError):
+    """Storage cannot be read or written. That is no fault of the work in hand, which can be resumed."""

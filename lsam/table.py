@@ -47,3 +47,21 @@ class Table:
     def take(self, rows: np.ndarray | slice) -> Self:
         arrays = {name: getattr(self, name) for name in ROW_FIELDS}
         return replace(self, **{name: array[rows] for name, array in arrays.items() if array is not None})
+
+    def weighted(self) -> Self:
+        """Without the rows of weight zero."""
+        return self if self.row_weights.all() else self.take(np.flatnonzero(self.row_weights))
+
+    def sample(self, n_rows: int) -> Self:
+        """At most this many rows, always the same ones, for statistics that need no more."""
+        if len(self) <= n_rows:
+            return self.take(slice(None))
+        return self.take(np.sort(np.random.default_rng(0).choice(len(self), n_rows, replace=False)))
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Sorted positions of the rows to train on, and of rows held out from them."""
+
+    train: Int[np.ndarray, " train"]
+    held: Int[np.ndarray, " held"]

@@ -1,0 +1,84 @@
+"""Splits that keep classes in proportion, groups together, and the future out of training."""
+
+import numpy as np
+
+from lsam.errors import InputError
+from lsam.table import Split, Table
+
+MAX_CROSS_VALIDATED = 100_000  # Past this many rows, one held-out set judges as well as five.
+MAX_HELD = 50_000
+
+
+def make_folds(table: Table, n_folds: int, seed: int) -> list[Split]:
+    """Folds whose held-out rows do not overlap. Unless there are times, they cover the table."""
+    if table.times is not None:
+        return _forward_folds(table.times, table.groups, n_folds)
+    fold = _assign(table, n_folds, np.random.default_rng(seed))
+    return [_split(fold != index, fold == index) for index in np.unique(fold)]
+
+
+def validation_splits(table: Table, n_folds: int, seed: int) -> list[Split]:
+    """The splits of a fit, one per member. A single one holds out a fifth of the rows, up to a limit."""
+    if len(table) < 2:
+        raise InputError(f"The table has {len(table)} sample to train on; a fit needs at least 2.")
+    if n_folds > 1 and len(table) <= MAX_CROSS_VALIDATED:
+        return make_folds(table, n_folds, seed)
+    n_parts = max(5, len(table) // MAX_HELD)
+    if table.times is not None:
+        return _forward_folds(table.times, table.groups, 1, share=1 / n_parts)
+    fold = _assign(table, n_parts, np.random.default_rng(seed))
+    return [_split(fold != fold.min(), fold == fold.min())]
+
+
+def _split(train: np.ndarray, held: np.ndarray) -> Split:
+    return Split(np.flatnonzero(train).astype(np.int32), np.flatnonzero(held).astype(np.int32))
+
+
+def _assign(table: Table, n_folds: int, rng: np.random.Generator) -> np.ndarray:
+    """Deal rows, or whole groups, to the folds in turn, class by class."""
+    strata = table.y if table.n_classes else np.zeros(len(table), np.int8)
+    if table.groups is None:
+        return _deal(strata, n_folds, rng)
+    _, group, sizes = np.unique(table.groups, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        raise InputError("All rows are in one group, so none can be held out; at least 2 are needed.")
+    # A group counts as its rarest class, and is dealt beside groups of about its size.
+    rarity = np.argsort(np.argsort(-np.bincount(strata), kind="stable"))
+    rarest = np.zeros(len(sizes), int)
+    np.maximum.at(rarest, group, rarity[strata])
+    return _deal(rarest * 64 + np.log2(sizes).astype(int), n_folds, rng)[group]
+
+
+def _deal(strata: np.ndarray, n_folds: int, rng: np.random.Generator) -> np.ndarray:
+    order = rng.permutation(len(strata))
+    order = order[np.argsort(strata[order], kind="stable")]
+    fold = np.empty(len(strata), np.int32)
+    fold[order] = np.arange(len(strata), dtype=np.int32) % n_folds
+    return fold
+
+
+def _forward_folds(
+    times: np.ndarray, groups: np.ndarray | None, n_folds: int, share: float = 0.4
+) -> list[Split]:
+    """Cut the latest `share` of the rows into periods, each predicted from all earlier rows."""
+    if times.min() == times.max():
+        raise InputError("All rows have the same time, so none is later than another; leave the time out.")
+    starts = np.quantile(times, 1 - share + share * np.arange(n_folds) / n_folds, method="higher")
+    starts = np.unique(np.maximum(starts, times[times > times.min()].min()))
+    splits = []
+    for start, end in zip(starts, [*starts[1:], np.inf], strict=True):
+        train, held = times < start, (times >= start) & (times < end)
+        if groups is not None:
+            train &= ~_separate(groups, train, held, len(splits))
+            held &= ~np.isin(groups, groups[train])
+        if train.any() and held.any():
+            splits.append(_split(train, held))
+    if not splits:
+        raise InputError("No later rows are left once groups are kept apart; leave out the time or groups.")
+    return splits
+
+
+def _separate(groups: np.ndarray, train: np.ndarray, held: np.ndarray, seed: int) -> np.ndarray:
+    """The rows of the groups that go to the held-out side: a fifth of those that span the cut."""
+    spanning = np.intersect1d(groups[train], groups[held])
+    return np.isin(groups, np.random.default_rng(seed).permutation(spanning)[::5])

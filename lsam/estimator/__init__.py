@@ -1,0 +1,1 @@
+"""Fitted models: blending and calibration, scikit-learn estimators, saving, evaluation and explanation."""

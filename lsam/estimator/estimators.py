@@ -1,0 +1,177 @@
+"""The scikit-learn estimators."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags, check_random_state
+
+from lsam.config import resolve_settings
+from lsam.data.options import ReadOptions
+from lsam.data.roles import encode_groups, encode_times, encode_weights
+from lsam.data.schema import Schema, Task
+from lsam.errors import InputError
+from lsam.estimator.fitting import fit_ensemble
+from lsam.estimator.predictor import Predictor
+
+logger = logging.getLogger(__name__)
+
+
+class _LSAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    _task: ClassVar[Task]
+
+    def __init__(
+        self,
+        preset: str = "default",
+        *,
+        settings: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+        n_folds: int | None = None,
+        categorical: Sequence[str | int] | None = None,
+        read_options: Mapping[str, Any] | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.preset = preset
+        self.settings = settings
+        self.n_folds = n_folds
+        self.categorical = categorical
+        self.read_options = read_options
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, times: Any = None) -> Self:
+        """Fit on a NumPy, pandas, Polars or Arrow table, gaps and all.
+
+        Rows with the same value in `groups` stay on one side of every split. With `times`, a member is
+        judged only on rows later than those it trained on. Rows without a label are left out.
+        """
+        settings = resolve_settings(self.preset, self.settings)
+        if self.n_folds is not None and not (isinstance(self.n_folds, Integral) and self.n_folds >= 1):
+            raise InputError(f"n_folds must be None or at least 1, not {self.n_folds!r}.")
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        options = ReadOptions(**self.read_options or {})
+        declared = [] if self.categorical is None else np.array(self.categorical, object, ndmin=1).tolist()
+        schema = Schema.fit(X, y, task=self._task, categorical=declared, options=options)
+        labels, labelled = schema.encode_labels(y)
+        roles: dict[str, Any] = {
+            "weights": None if sample_weight is None else encode_weights(sample_weight, name="sample_weight"),
+            "groups": None if groups is None else encode_groups(groups, options),
+            "times": None if times is None else encode_times(times, options),
+        }
+        for name, column in roles.items():
+            if column is not None and len(column) != len(labels):
+                raise InputError(f"There are {len(labels)} rows but {len(column)} {name}.")
+        table = replace(schema.encode(X), labels=labels, **roles)
+        if not labelled.all():
+            logger.warning(f"Left out {(~labelled).sum():,} of {len(table):,} rows, which have no label.")
+            table = table.take(labelled)
+
+        given = self.random_state
+        seed = int(given if isinstance(given, Integral) else check_random_state(given).randint(2**31))
+        ensemble = fit_ensemble(table, settings, seed=seed, n_folds=self.n_folds)
+        parameters = self.get_params(deep=False) | {"random_state": seed}
+        plain = json.loads(json.dumps(parameters, default=lambda value: value.tolist()))
+        target = getattr(y, "name", None)
+        return self._adopt(
+            Predictor(schema, ensemble, {"target": target if isinstance(target, str) else None}, plain)
+        )
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The latent z of each row, from the first member of the weightiest setting."""
+        return self._fitted.ensemble.latent(self._fitted.schema.encode(X))
+
+    def save(self, path: str | Path) -> None:
+        """Write a folder that `lsam.load` and the command line can read."""
+        self._fitted.save(path)
+
+    @property
+    def _fitted(self) -> Predictor:
+        if not hasattr(self, "predictor_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first.")
+        return self.predictor_
+
+    def _adopt(self, predictor: Predictor) -> Self:
+        schema, ensemble = predictor.schema, predictor.ensemble
+        self.predictor_ = predictor
+        self.n_features_in_ = len(schema.columns)
+        self._n_features_out = ensemble.parts[ensemble.leader].architecture.d_model
+        self.validation_scores_ = ensemble.scores
+        learned = dict(zip(schema.features, ensemble.drop_probabilities(len(schema.features)), strict=True))
+        self.drop_probabilities_ = np.array([learned.get(column.name, 1.0) for column in schema.columns])
+        vars(self).pop("feature_names_in_", None)
+        if schema.named:
+            self.feature_names_in_ = np.array([column.name for column in schema.columns], object)
+        if schema.task == "classification":
+            self.classes_ = schema.classes
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+
+class LSAMClassifier(ClassifierMixin, _LSAM):
+    """Calibrated class probabilities from tables with gaps, without imputation.
+
+    Parameters
+    ----------
+    preset : "default" or "paper"
+        A blend of several small networks, or the published network.
+    settings : dict or list of dicts, optional
+        A dict changes every setting of the preset, as `{"steps": 600}` does. A list gives the settings
+        to train and blend, such as those that `lsam tune` found.
+    n_folds : int, optional
+        Members per setting, each with its own held-out fold: 5, or 1 for the paper's preset.
+    categorical : list of names or positions, optional
+        Columns of numbers that are codes. Text and declared categories need no mention.
+    read_options : dict, optional
+        How to read cells: `missing` (more codes for a gap), `decimal` and `day_first`.
+    random_state : int, RandomState or None
+        Fixes the splits, the initial weights and the dropout.
+
+    Attributes
+    ----------
+    drop_probabilities_ : array, one per column of X
+        Learned by concrete dropout; low for useful features, and 1 for columns left out.
+    validation_scores_ : dict
+        Scores on the rows held out during the fit. They also chose the stopping point, so they flatter.
+    """
+
+    _task = "classification"
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self._fitted.predict(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+
+class LSAMRegressor(RegressorMixin, _LSAM):
+    """Numeric outcomes from tables with gaps. Parameters and attributes are as for `LSAMClassifier`."""
+
+    _task = "regression"
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._fitted.predict(X)
+
+
+def load(path: str | Path) -> LSAMClassifier | LSAMRegressor:
+    """Open a model that `save`, `lsam fit` or `lsam tune` wrote."""
+    predictor = Predictor.load(path)
+    kind = LSAMClassifier if predictor.schema.task == "classification" else LSAMRegressor
+    return kind(**predictor.parameters)._adopt(predictor)

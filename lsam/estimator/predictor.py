@@ -1,0 +1,101 @@
+"""A whole model, from a user's table to predictions, and its folder on disk. No scikit-learn is needed."""
+
+import hashlib
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from lsam import storage
+from lsam.config import Setting
+from lsam.data.schema import Schema
+from lsam.errors import InputError
+from lsam.estimator.blend import Blend
+from lsam.estimator.ensemble import Ensemble, Fitted
+from lsam.model.architecture import Architecture
+from lsam.outcome import Outcome
+from lsam.training import checkpoint
+
+FORMAT, VERSION = "lsam-model", 1
+DESCRIPTION, WEIGHTS = "model.json", "weights.zip"
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    schema: Schema
+    ensemble: Ensemble
+    # The names of the target, groups, time and weight columns, where they are known.
+    roles: dict[str, str | None] = field(default_factory=dict)
+    parameters: dict[str, Any] = field(default_factory=dict)  # Of an estimator that would fit this.
+
+    def predict(self, X: Any, *, first_row: int = 0) -> np.ndarray:
+        """Probabilities in the order of `schema.classes`, or outcomes."""
+        return self.ensemble.predict(self.schema.encode(X, first_row=first_row))
+
+    def save(self, path: str | Path) -> None:
+        path, ensemble = check_destination(path), self.ensemble
+        arrays = {
+            str(i): {"weights": p.weights, "constants": p.constants} for i, p in enumerate(ensemble.parts)
+        }
+        weights = checkpoint.to_bytes(arrays)
+        description = {
+            "roles": self.roles,
+            "parameters": self.parameters,
+            "scores": ensemble.scores,
+            "parts": [
+                {"setting": asdict(part.setting), "architecture": asdict(part.architecture)}
+                for part in ensemble.parts
+            ],
+            "outcome": _listed(ensemble.outcome),
+            "blend": _listed(ensemble.blend),
+            "weights_sha256": hashlib.sha256(weights).hexdigest(),
+            "schema": self.schema.to_json(),
+        }
+        with storage.atomic(path) as new:
+            new.mkdir()
+            (new / WEIGHTS).write_bytes(weights)
+            storage.write_json(new / DESCRIPTION, FORMAT, VERSION, description)
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        path = Path(path).expanduser()
+        for name in (DESCRIPTION, WEIGHTS):
+            if not (path / name).is_file():
+                raise InputError(f"{path} is not a saved model: there is no {path / name}.")
+        saved, weights = storage.read_json(path / DESCRIPTION, FORMAT, VERSION), (path / WEIGHTS).read_bytes()
+        if hashlib.sha256(weights).hexdigest() != saved["weights_sha256"]:
+            raise InputError(f"{path / WEIGHTS} is truncated, altered or another model's; copy it again.")
+        arrays = checkpoint.from_bytes(weights, str(path / WEIGHTS))
+        parts = tuple(
+            Fitted(Setting(**part["setting"]), Architecture(**part["architecture"]), **arrays[str(index)])
+            for index, part in enumerate(saved["parts"])
+        )
+        outcome, blend = Outcome(**_arrays(saved["outcome"])), Blend(**_arrays(saved["blend"]))
+        ensemble = Ensemble(parts, outcome, blend, saved["scores"])
+        return cls(Schema.from_json(saved["schema"]), ensemble, saved["roles"], saved["parameters"])
+
+
+def check_destination(path: str | Path) -> Path:
+    """A model may take the place of nothing, of an empty folder, or of a model with nothing else in it."""
+    path = Path(path).expanduser()
+    if path.exists():
+        names = {entry.name for entry in path.iterdir()} if path.is_dir() else {path.name}
+        if names - {DESCRIPTION, WEIGHTS} or not path.is_dir() or (names and not _is_description(path)):
+            raise InputError(f"{path} exists and is not just a saved model; choose another path.")
+    elif not next(parent for parent in path.resolve().parents if parent.exists()).is_dir():
+        raise InputError(f"{path} lies under a file; choose another path.")
+    return path
+
+
+def _is_description(folder: Path) -> bool:
+    file = folder / DESCRIPTION
+    return file.is_file() and FORMAT.encode() in file.read_bytes()[:100]
+
+
+def _listed(numbers: Any) -> dict[str, Any]:
+    return {name: np.asarray(value).tolist() for name, value in asdict(numbers).items()}
+
+
+def _arrays(saved: dict[str, Any]) -> dict[str, Any]:
+    return {name: np.array(value) if isinstance(value, list) else value for name, value in saved.items()}

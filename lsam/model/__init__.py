@@ -1,0 +1,1 @@
+"""The network: embedding, attention, concrete dropout and head, each written for one member."""

@@ -1,0 +1,89 @@
+"""The Latent Space Attention Model: drop features, attend over the rest, and predict from the latent z."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from lsam.config import Setting
+from lsam.model import dropout, pooling, transformer
+from lsam.model.architecture import Architecture
+from lsam.model.weights import Layer, Recipe, map_recipes
+from lsam.table import Table
+
+Tree = dict[str, Any]
+
+
+class Result(NamedTuple):
+    outputs: Float[Array, "row output"]  # As `Outcome` reads them.
+    z: Float[Array, "row d"]
+    penalty: Float[Array, ""]
+
+
+class Network(Layer):
+    architecture: Architecture
+    dtype: str = "float32"  # Of the inputs to the largest matrix products.
+
+    @nn.compact
+    def __call__(
+        self,
+        constants: Tree,
+        values: Float[Array, "row feature"],
+        observed: Bool[Array, "row feature"],
+        *,
+        visible: Bool[Array, "row feature"] | None = None,
+        key: PRNGKeyArray | None = None,
+    ) -> Result:
+        """Dropout is on if there is a key. A cell that is not `visible` is neither a value nor a gap."""
+        is_paper = self.architecture.preset == "paper"
+        encoder = transformer.TransformerEncoder if is_paper else pooling.PoolingEncoder
+        drop_logits = self.weight("drop_logits", values.shape[1:], "drop")
+        if key is not None:
+            keep = dropout.sample_keep(drop_logits, len(values), key, encoder.THINNED)
+        else:  # The paper turns dropout off; the default keeps its expectation, since features' differ.
+            expected = 1.0 if is_paper else jax.nn.sigmoid(-drop_logits)[:, None]
+            keep = jnp.broadcast_to(expected, values.T.shape)
+        if visible is not None:
+            keep, observed = jnp.where(visible.T, keep, 0), observed & visible
+        # A zero attention weight is not enough: 0 * NaN is NaN, and it would reach every gradient.
+        values = jnp.where(observed, values, 0)
+        z, hidden, penalty = encoder(self.architecture, self.dtype, name="encoder")(
+            constants, values.T, observed.T, keep, drop_logits
+        )
+        outputs = self.dense("head", hidden, self.architecture.n_outputs, transformer.HE if is_paper else 0.1)
+        return Result(outputs, z, penalty)
+
+
+def fit_constants(table: Table, setting: Setting, architecture: Architecture) -> Tree:
+    """What a member needs beside its weights: statistics of the features, and its setting's numbers."""
+    return (transformer if setting.is_paper else pooling).fit_constants(table, setting, architecture)
+
+
+@cache
+def recipes(architecture: Architecture) -> Tree:
+    """The tree of a network's weights, with a `Recipe` for each."""
+    n_wide = architecture.n_wide
+    n_levels = (pooling.N_SLOTS + 1,) * n_wide + (0,) * (architecture.n_features - n_wide)
+    shape = (1, architecture.n_features)
+    blank = Table(values=np.zeros(shape, np.float32), observed=np.zeros(shape, bool), n_levels=n_levels)
+    constants = fit_constants(blank, Setting(preset=architecture.preset), architecture)
+
+    def init(*inputs: Any) -> Any:
+        return Network(architecture).init(jax.random.key(0), *inputs)
+
+    return jax.eval_shape(init, constants, blank.values, blank.observed)["params"]
+
+
+def initial_weights(architecture: Architecture, setting: Setting, rng: np.random.Generator) -> Tree:
+    def draw(recipe: Recipe) -> np.ndarray:
+        if recipe.role == "drop":
+            recipe = recipe.replace(mean=float(np.log(setting.drop_prior / (1 - setting.drop_prior))))
+        if recipe.role == "embedding":
+            recipe = recipe.replace(std=recipe.std * setting.init_scale)
+        return recipe.draw(rng)
+
+    return map_recipes(draw, recipes(architecture))

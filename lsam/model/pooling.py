@@ -1,0 +1,120 @@
+"""The default encoder: learned queries attend over the observed features.
+
+A feature's key and value are both linear in its basis functions. So embedding and pooling are one
+matrix product, and no row x feature x width array ever exists.
+"""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from lsam.config import Setting
+from lsam.model import dropout
+from lsam.model.architecture import Architecture, pad
+from lsam.model.basis import N_SLOTS, expand, fit_basis
+from lsam.model.weights import Layer
+from lsam.table import Table
+
+PRIOR_STRENGTH = 0.01
+UNIT_WEIGHT = float(np.log(np.e - 1))  # The score at which softplus is 1.
+
+
+def fit_constants(table: Table, setting: Setting, architecture: Architecture) -> dict[str, np.ndarray]:
+    n_levels = np.array(table.n_levels)
+    wide = np.flatnonzero(n_levels > N_SLOTS)
+    n_empty = np.count_nonzero(~table.observed.any(axis=1))
+    numbers = {
+        "gain": setting.gain / np.sqrt(table.n_features),
+        "attention": setting.attention,
+        "drop_prior": setting.drop_prior,
+        "reconstruction": setting.reconstruction,
+        "sparsity": setting.sparsity,
+        "flags": setting.missing_flags,
+        "flags_alone": n_empty >= 5,  # With no such rows to learn from, an empty row says nothing.
+        "is_feature": pad(np.ones(table.n_features), architecture.n_features),
+    }
+    constants = {name: np.asarray(value, np.float32) for name, value in numbers.items()}
+    if architecture.n_wide:
+        starts = np.cumsum(n_levels[wide]) - n_levels[wide]
+        constants["wide_starts"] = pad(starts.astype(np.int32), architecture.n_wide)
+        constants["wide"] = pad(
+            np.eye(architecture.n_features, dtype=np.float32)[wide], architecture.n_wide, 0
+        )
+    return constants | fit_basis(table, setting, architecture.n_features)
+
+
+class PoolingEncoder(Layer):
+    architecture: Architecture
+    dtype: str
+
+    THINNED = 0.06
+
+    @nn.compact
+    def __call__(
+        self,
+        constants: dict[str, Array],
+        values: Float[Array, "feature row"],
+        observed: Bool[Array, "feature row"],
+        keep: Float[Array, "feature row"],
+        drop_logits: Float[Array, " feature"],
+    ) -> tuple[Float[Array, "row d"], Float[Array, "row d"], Float[Array, ""]]:
+        """The latent z, the head's last hidden layer, and the penalty to add to the loss."""
+        n_features, n_rows = values.shape
+        d_model, n_real = self.architecture.d_model, constants["is_feature"].sum()
+        slots = (n_features, N_SLOTS)
+
+        basis = expand(constants, values)
+        target = basis[:, 0]
+        if self.architecture.n_wide:
+            basis += self._levels(constants, values)
+        # Learned at a high rate beside decaying weights, this picks the functions that matter.
+        scale = self.weight("scale", slots, "scale", mean=1)
+        basis *= scale[:, :, None]
+
+        # One query for all rows: its product with the key projection is learned as one vector.
+        scores = (basis * self.weight("query", slots, "query")[:, :, None]).sum(axis=1)
+        scores = constants["attention"] * scores + self.weight("score", (n_features, 1), "query")
+        weights = jnp.where(observed, keep, 0) * jax.nn.softplus(scores + UNIT_WEIGHT)
+        # The 1 is attention paid to nothing, which lets a row with few features stay near the empty one.
+        share = (constants["gain"] * (n_real + 1) / (weights.sum(axis=0) + 1))[:, None]
+
+        informative = constants["flags"] * jnp.maximum(observed.any(axis=0), constants["flags_alone"])
+        absent = jnp.where(observed, 0, keep) * informative * constants["is_feature"][:, None]
+        presence = self.weight("presence", (2 * n_features, d_model), "embedding")
+        pooled = self._pool("values0", basis, weights) + jnp.concatenate([weights, absent]).T @ presence
+        z = share * pooled + self.weight("empty", (d_model,), "bias")
+
+        for index in range(1, self.architecture.n_rounds):
+            # Now the query is the row's own z, and each feature has a learned key.
+            keys = self.weight(f"keys{index}", (n_features, d_model), "embedding", d_model**-0.5)
+            focus = 2 * jax.nn.sigmoid(keys @ jax.nn.silu(z).T)
+            z += share * self._pool(f"values{index}", basis, weights * focus)
+
+        hidden = jax.nn.silu(z)
+        for index in range(self.architecture.n_layers):
+            hidden = jax.nn.silu(self.dense(f"hidden{index}", hidden, d_model, 1))
+
+        # A side task: recover the values that dropout hid. They never become inputs.
+        errors = self.weight("decoder", (n_features, d_model), "embedding") @ hidden.T - target
+        dropped = jnp.where(observed, jax.lax.stop_gradient(1 - keep), 0)
+        penalty = constants["reconstruction"] * 5 * (dropped * errors**2).sum() / (n_rows * n_real)
+        penalty += PRIOR_STRENGTH * dropout.cross_entropy(constants["drop_prior"], drop_logits).sum()
+        return z, hidden, penalty + constants["sparsity"] * jnp.abs(scale).sum()
+
+    def _pool(
+        self, name: str, basis: Float[Array, "feature slot row"], weights: Float[Array, "feature row"]
+    ) -> Float[Array, "row d"]:
+        weighted = (basis * weights[:, None]).reshape(-1, basis.shape[-1])
+        kernel = self.weight(name, (len(weighted), self.architecture.d_model), "embedding", 0.3)
+        return jnp.matmul(
+            weighted.T.astype(self.dtype), kernel.astype(self.dtype), preferred_element_type=jnp.float32
+        )
+
+    def _levels(self, constants: dict[str, Array], values: Array) -> Float[Array, "feature slot row"]:
+        """Learned slots for the levels of categories that have too many for one slot each."""
+        table = self.weight("levels", (self.architecture.n_wide_levels, N_SLOTS), "embedding")
+        codes = values[constants["wide"].argmax(axis=1)].astype(jnp.int32)
+        found = table.at[constants["wide_starts"][:, None] + codes].get(mode="clip")
+        return jnp.einsum("wf,wrs->fsr", constants["wide"], found)

@@ -1,0 +1,110 @@
+"""The published encoder: an MLP per feature, self-attention, and a decoder with one learned query."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from lsam.config import Setting
+from lsam.model import dropout
+from lsam.model.architecture import Architecture
+from lsam.model.weights import Layer
+from lsam.table import Table
+
+N_HEADS = 3
+HE = 2.0
+EMBEDDING_PENALTY = 1e-3
+ENTROPY_REWARD = 1e-5
+
+
+def fit_constants(table: Table, setting: Setting, architecture: Architecture) -> dict[str, np.ndarray]:
+    """Numbers are standardised; a category's code is taken as it is."""
+    values = np.ma.masked_array(table.values, ~table.observed, dtype=float)
+    is_number = np.array(table.n_levels) == 0
+    mean, std = values.mean(axis=0).filled(0), values.std(axis=0).filled(0)
+    return {
+        "mean": np.where(is_number, mean, 0).astype(np.float32),
+        "std": np.where(is_number & (std > 0), std, 1).astype(np.float32),
+    }
+
+
+@jax.custom_jvp
+def softplus(x: Array) -> Array:
+    """As `jax.nn.softplus` for finite input, without the NaN handling that dominates its cost."""
+    return jnp.maximum(x, 0) + jnp.log(1 + jnp.exp(-jnp.abs(x)))
+
+
+softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
+
+
+class Block(Layer):
+    """Attention, then a feed-forward layer.
+
+    Each head has the full width, so its four projections fold into two matrices, formed once per step.
+    All heads then read the same unprojected memory: none needs keys or values of its own.
+    """
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Float[Array, "row query d"],
+        memory: Float[Array, "row feature d"],
+        keep: Float[Array, "row feature"],
+    ) -> Float[Array, "row query d"]:
+        n_rows, n_queries, d = x.shape
+        std = (HE / d) ** 0.5
+        w_q, w_k, w_v = (self.weight(name, (N_HEADS, d, d), "head", std) for name in ("q", "k", "v"))
+        w_o = self.weight("o", (N_HEADS, d, d), "head", std / N_HEADS**0.5)
+        query_key = jnp.einsum("hae,hbe->ahb", w_q, w_k).reshape(d, -1) / d**0.5
+        value_out = (w_v @ w_o).reshape(-1, d)
+
+        queries = (self.norm("query_norm", x) @ query_key).reshape(n_rows, -1, d)
+        weights = softplus(queries @ memory.mT) * keep[:, None, :]
+        mixed = (weights @ memory) / (weights.sum(axis=-1, keepdims=True) + 1e-6)
+        attended = mixed.reshape(n_rows, n_queries, -1) @ value_out + self.weight("o_bias", (d,), "bias")
+
+        hidden = jax.nn.gelu(self.dense("widen", self.norm("norm", x + attended), 4 * d, HE))
+        return self.dense("narrow", hidden, d, HE)
+
+
+class TransformerEncoder(Layer):
+    architecture: Architecture
+    dtype: str
+
+    THINNED = 0.0
+
+    @nn.compact
+    def __call__(
+        self,
+        constants: dict[str, Array],
+        values: Float[Array, "feature row"],
+        observed: Bool[Array, "feature row"],
+        keep: Float[Array, "feature row"],
+        drop_logits: Float[Array, " feature"],
+    ) -> tuple[Float[Array, "row d"], Float[Array, "row d"], Float[Array, ""]]:
+        """The latent z, the head's last hidden layer, and the penalty to add to the loss."""
+        (n_features, n_rows), d = values.shape, self.architecture.d_model
+        x = ((values - constants["mean"][:, None]) / constants["std"][:, None])[:, :, None]
+        for index in range(4):
+            d_in = x.shape[-1]
+            kernel = self.weight(f"embed{index}", (n_features, d_in, d), "head", (HE / d_in) ** 0.5)
+            x = (jax.nn.selu(x) if index else x) @ kernel
+            x += self.weight(f"embed{index}_bias", (n_features, 1, d), "bias")
+        squares = jnp.where(observed[:, :, None], x**2, 0).mean()
+        shifts = self.weight("shifts", (2, d), "head", 1)
+
+        memory = self.norm("embed_norm", x).transpose(1, 0, 2) + shifts[0]
+        keep = jnp.where(observed, keep, 0).T
+        for index in range(self.architecture.n_layers):
+            memory = Block(name=f"encoder{index}")(memory, memory, keep)
+        query = jnp.broadcast_to(self.weight("query", (d,), "head", 1), (n_rows, 1, d))
+        for index in range(self.architecture.n_rounds):
+            query = Block(name=f"decoder{index}")(query, memory, keep)
+        hidden = z = self.norm("latent_norm", query[:, 0]) + shifts[1]
+
+        for index in range(3):
+            hidden = self.dense(f"hidden{index}", jax.nn.selu(hidden) if index else hidden, d, HE)
+        entropy = dropout.cross_entropy(jax.nn.sigmoid(drop_logits), drop_logits).mean()
+        squares += (shifts**2).mean(axis=1).sum()
+        return z, hidden, EMBEDDING_PENALTY * squares - ENTROPY_REWARD * entropy

@@ -1,0 +1,59 @@
+"""Weights that carry their own recipe, so that NumPy can draw them and nothing compiles to start a fit."""
+
+from typing import Any, Literal, Self
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Float
+
+# Each role has its own learning rate and decay.
+Role = Literal["embedding", "head", "scale", "query", "bias", "drop"]
+
+
+class Recipe(struct.PyTreeNode, nn.meta.AxisMetadata):
+    value: Any
+    role: Role = struct.field(pytree_node=False)
+    mean: float = struct.field(pytree_node=False)
+    std: float = struct.field(pytree_node=False)
+
+    def unbox(self) -> Any:
+        return self.value
+
+    def replace_boxed(self, val: Any) -> Self:
+        return self.replace(value=val)
+
+    def add_axis(self, index: int, params: dict) -> Self:
+        return self
+
+    def remove_axis(self, index: int, params: dict) -> Self:
+        return self
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        if not self.std:
+            return np.full(self.value.shape, self.mean, np.float32)
+        return rng.standard_normal(self.value.shape, np.float32) * np.float32(self.std) + self.mean
+
+
+def map_recipes(function: Any, recipes: Any) -> Any:
+    return jax.tree.map(function, recipes, is_leaf=lambda node: isinstance(node, Recipe))
+
+
+class Layer(nn.Module):
+    """A module whose weights are `Recipe`s."""
+
+    def weight(self, name: str, shape: tuple[int, ...], role: Role, std: float = 0, mean: float = 0) -> Array:
+        return self.param(name, lambda _: Recipe(jnp.zeros(shape), role, mean, std))
+
+    def dense(self, name: str, x: Float[Array, "*batch d_in"], d_out: int, gain: float) -> Array:
+        """A linear layer whose weights start with a variance of `gain` over the fan-in."""
+        kernel = self.weight(name, (x.shape[-1], d_out), "head", (gain / x.shape[-1]) ** 0.5)
+        return x @ kernel + self.weight(f"{name}_bias", (d_out,), "bias")
+
+    def norm(self, name: str, x: Float[Array, "*batch d"]) -> Float[Array, "*batch d"]:
+        scale = self.weight(name, x.shape[-1:], "bias", mean=1)
+        shift = self.weight(f"{name}_bias", x.shape[-1:], "bias")
+        centred = x - x.mean(-1, keepdims=True)
+        return centred * jax.lax.rsqrt((centred**2).mean(-1, keepdims=True) + 1e-5) * scale + shift

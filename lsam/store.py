@@ -1,0 +1,131 @@
+"""A folder of whole files, on a local disk, a shared mount, S3, or any other PyArrow file system."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+from pyarrow import fs
+
+from lsam import storage
+from lsam.errors import InputError, StorageError
+
+T = TypeVar("T")
+PATIENCE_SECONDS = 600.0
+BUFFER_BYTES = 2**23
+
+
+def is_uri(location: str) -> bool:
+    return "://" in location
+
+
+class Store:
+    """Readers never see part of a write. A remote store that fails is tried again for `patience` seconds."""
+
+    def __init__(self, location: str, patience: float = PATIENCE_SECONDS) -> None:
+        self.patience = patience
+        if not is_uri(location):
+            location = str(Path(location).expanduser().resolve())
+        parts = urlsplit(location)
+        if is_uri(location) and (parts.password or "sig=" in parts.query):
+            raise InputError(
+                f"A {parts.scheme}:// address must hold no credentials; set them in the environment."
+            )
+        self.location = location
+        try:
+            self.fs, root = (
+                fs.FileSystem.from_uri(location) if is_uri(location) else (fs.LocalFileSystem(), location)
+            )
+        except (OSError, pa.ArrowException) as error:
+            raise StorageError(f"{location} cannot be opened: {_one_line(error)}") from None
+        self.root = root.rstrip("/")
+        self.local = Path(root) if isinstance(self.fs, fs.LocalFileSystem) else None
+
+    def __str__(self) -> str:
+        return self.location
+
+    def read(self, name: str) -> bytes | None:
+        def attempt() -> bytes | None:
+            try:
+                with self.fs.open_input_stream(self._path(name), compression=None) as file:
+                    return file.read()
+            except FileNotFoundError:
+                return None
+
+        return self._try("read", attempt)
+
+    def write(self, name: str, contents: bytes | Path) -> None:
+        """Store bytes, or a copy of a local file."""
+
+        def attempt() -> None:
+            with (
+                pa.OSFile(str(contents))
+                if isinstance(contents, Path)
+                else pa.BufferReader(contents) as source
+            ):
+                if self.local is None:  # An object store shows an object only once it is closed.
+                    with self.fs.open_output_stream(self._path(name), compression=None) as remote:
+                        shutil.copyfileobj(source, remote, BUFFER_BYTES)
+                    return
+                with storage.atomic(self.local / name) as new, new.open("wb") as file:
+                    shutil.copyfileobj(source, file, BUFFER_BYTES)
+
+        self._try("written", attempt)
+
+    def delete(self, name: str) -> None:
+        def attempt() -> None:
+            if self.local is not None:
+                (self.local / name).unlink(missing_ok=True)
+            elif self.fs.get_file_info(self._path(name)).is_file:
+                self.fs.delete_file(self._path(name))
+
+        self._try("written", attempt)
+
+    def sizes(self, folder: str = "", recursive: bool = True) -> dict[str, int]:
+        """The size of each file in a folder, by its name within that folder."""
+        base = self._path(folder)
+        selector = fs.FileSelector(base, recursive=recursive, allow_not_found=True)
+        found = self._try("read", lambda: self.fs.get_file_info(selector))
+        names = {os.path.relpath(info.path, base): info.size for info in found if info.is_file}
+        return {name: size for name, size in names.items() if ".tmp/" not in name}
+
+    def upload(self, source: Path, folder: str, last: str) -> None:
+        """Copy a flat folder in. Its file `last` arrives after the others, and so vouches for them."""
+        for path in sorted(source.iterdir(), key=lambda path: path.name == last):
+            self.write(f"{folder}/{path.name}", path)
+
+    def download(self, name: str, destination: Path) -> None:
+        """Copy a file or a folder out."""
+        info = self._try("read", lambda: self.fs.get_file_info(self._path(name)))
+        if info.type == fs.FileType.NotFound:
+            raise InputError(f"{self.location.partition('?')[0]}/{name}".rstrip("/") + " does not exist.")
+        with storage.atomic(destination) as new:
+            for own in [""] if info.is_file else self.sizes(name):
+                (new / own).parent.mkdir(parents=True, exist_ok=True)
+                self._try("read", lambda own=own: self._copy_out(f"{info.path}/{own}".rstrip("/"), new / own))  # type: ignore[misc]
+
+    def _copy_out(self, path: str, destination: Path) -> None:
+        with self.fs.open_input_stream(path, compression=None) as source, destination.open("wb") as file:
+            shutil.copyfileobj(source, file, BUFFER_BYTES)
+
+    def _path(self, name: str) -> str:
+        return f"{self.root}/{name}".rstrip("/")
+
+    def _try(self, verb: str, attempt: Callable[[], T]) -> T:
+        deadline, pause = time.monotonic() + (0 if self.local else self.patience), 0.5
+        while True:
+            try:
+                return attempt()
+            except OSError as error:
+                if time.monotonic() + pause > deadline:
+                    raise StorageError(f"{self} cannot be {verb}: {_one_line(error)}") from None
+            time.sleep(pause)
+            pause = min(2 * pause, 15)
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(getattr(error, "strerror", None) or error).split())[:300]

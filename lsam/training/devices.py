@@ -1,0 +1,62 @@
+"""Where members and rows go, and where compiled programs are kept."""
+
+import math
+import os
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental.compilation_cache import compilation_cache
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+MAX_CACHE_BYTES = 2**30
+
+
+class Layout:
+    """A `(member, data)` mesh. Members spread first, since they exchange nothing."""
+
+    def __init__(self, n_members: int, batch_size: int, devices: Sequence[Any] | None = None) -> None:
+        devices = list(devices or jax.local_devices())
+        across = max(size for size in range(1, n_members + 1) if len(devices) % size == 0)
+        along = math.gcd(len(devices) // across, batch_size)
+        self.mesh = Mesh(np.reshape(devices[: across * along], (across, along)), ("member", "data"))
+        self.n_members = n_members
+        self.n_padded = -(-n_members // across) * across
+
+    def put(self, tree: Any, *axes: str | None) -> Any:
+        return jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec(*axes)))
+
+    def put_members(self, tree: Any, *later_axes: str | None) -> Any:
+        """Place arrays that have a leading member axis, repeating members to fill the mesh."""
+        if self.n_padded > self.n_members:
+            order = np.arange(self.n_padded) % self.n_members
+            tree = jax.tree.map(lambda array: np.asarray(array)[order], tree)
+        return self.put(tree, "member", *later_axes)
+
+
+def stack(trees: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def to_host(tree: Any, members: slice) -> Any:
+    """Copy some members out, since the next chunk of steps reuses the device's buffers."""
+    return jax.tree.map(lambda array: np.array(np.asarray(array)[members]), tree)
+
+
+def on_gpu() -> bool:
+    return jax.default_backend() == "gpu"
+
+
+@cache
+def keep_compiled_programs() -> None:
+    """Turn on JAX's persistent cache, unless the user has chosen a place for it."""
+    if jax.config.jax_compilation_cache_dir is None:
+        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        jax.config.update("jax_compilation_cache_dir", str(Path(home, "lsam", "jax")))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        # With a size limit, JAX also locks the folder against other processes.
+        jax.config.update("jax_compilation_cache_max_size", MAX_CACHE_BYTES)
+        compilation_cache.reset_cache()  # An earlier compilation has settled that there is no cache.
