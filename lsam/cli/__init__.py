@@ -1,0 +1,1 @@
+"""The commands that need no cluster. Each imports what it needs when it runs, so `--help` is instant."""

@@ -1,0 +1,86 @@
+"""Progress bars and tables for a terminal. Users' text is shown, and never obeyed."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Protocol, TextIO
+
+if TYPE_CHECKING:
+    from lsam.data.schema import Schema
+
+SCHEMA_ROWS = 50
+UNLIMITED = 10**6  # Characters in a line of a file or pipe.
+
+
+class Update(Protocol):
+    def __call__(self, share_done: float, text: str = "") -> None: ...
+
+
+def printable(text: object) -> str:
+    """One line, with control characters spelled out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(str(text).split()))
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Update]:
+    """A bar on standard error if that is a terminal, and nothing otherwise."""
+    if not sys.stderr.isatty():
+        yield lambda share_done, text="": None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.fields[text]}", markup=False),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+    ) as bar:
+        # Without a total the bar pulses, which it does until some share is done.
+        task = bar.add_task(printable(description), total=None, text="")
+        yield lambda share_done, text="": bar.update(
+            task, completed=share_done, total=1 if share_done else None, text=printable(text)
+        )
+
+
+def print_table(
+    title: str, header: Sequence[str], rows: Iterable[Sequence[object]], file: TextIO | None = None
+) -> None:
+    """Print to `file`, by default standard output. Columns of figures are aligned to the right."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    file, cells = file or sys.stdout, [[printable(cell) for cell in row] for row in rows]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for at, name in enumerate(header):
+        figures = all(row[at].lstrip("+-<>")[:1] in "0123456789" for row in cells)
+        table.add_column(
+            Text(printable(name)), justify="right" if at and figures else "left", overflow="fold"
+        )
+    for row in cells:
+        table.add_row(*map(Text, row))
+    console = Console(file=file, width=None if file.isatty() else UNLIMITED)
+    with console.capture() as captured:  # Rich would itself exit on a closed pipe.
+        console.print(Text(printable(title), style="bold"), table, "", sep="\n")
+    file.writelines(line.rstrip() + "\n" for line in captured.get().splitlines())
+
+
+def print_schema(schema: Schema, file: TextIO | None = None) -> None:
+    """How each column was read. Of a wide table, the columns of the rarest kinds: surprises lie there."""
+    columns = schema.describe()
+    kinds = Counter(kind for _, kind, _, _ in columns)
+    shown = set(sorted(columns, key=lambda column: kinds[column[1]])[:SCHEMA_ROWS])
+    rows = [(c[0], c[1], f"{c[3]:.0%}", c[2]) for c in columns if c in shown]
+    if len(columns) > len(rows):
+        rows.append((f"and {len(columns) - len(rows):,} more", "", "", "all are in the model's model.json"))
+    counts = ", ".join(f"{kind} {count:,}" for kind, count in kinds.most_common())
+    print_table(f"How the columns were read ({counts})", ["column", "kind", "missing", "detail"], rows, file)

@@ -1,0 +1,72 @@
+"""The parser, and how every command reports notes and failures."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from lsam.cli.display import printable
+from lsam.cli.options import Commands
+from lsam.errors import InputError
+
+INTERRUPTED, PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIGPIPE.
+
+
+def build_parser() -> tuple[argparse.ArgumentParser, Commands]:
+    """A command is a subparser with `set_defaults(handler=...)`; the handler may return an exit status."""
+    parser = argparse.ArgumentParser(
+        prog="lsam",
+        description="Predict from tables with missing values, without imputation.",
+        epilog="Run 'lsam COMMAND --help' for a command's options.",
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    return parser, commands
+
+
+def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) -> int:
+    """Run the command in `argv`, by default the process's own, and return its exit status."""
+    args = parser.parse_args(argv)
+    try:
+        with _notes_to_stderr():
+            status = args.handler(args)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes again as it exits, and would complain then.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except (InputError, OSError) as error:
+        print(f"lsam: error: {printable(error)}", file=sys.stderr)
+        return 1
+    return status or 0
+
+
+class _Notes(logging.Handler):
+    """Prints each note once, to whatever is standard error now: a progress bar redirects it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (note := printable(record.getMessage())) not in self.said:
+            self.said.add(note)
+            print(f"note: {note}", file=sys.stderr)
+
+
+@contextmanager
+def _notes_to_stderr() -> Iterator[None]:
+    logger, handler = logging.getLogger("lsam"), _Notes()
+    level, propagate = logger.level, logger.propagate
+    logger.setLevel(logging.INFO)
+    logger.propagate = False  # absl gives the root logger a handler, which would repeat every note.
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate

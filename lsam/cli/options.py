@@ -1,0 +1,101 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from lsam.data.options import DEFAULT_OPTIONS, ReadOptions
+from lsam.errors import InputError
+
+if TYPE_CHECKING:
+    from lsam.data.sources import Source
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+FORMATS = "CSV, TSV, Parquet, Arrow, xlsx or ARFF"
+
+
+def add_source_options(parser: argparse.ArgumentParser) -> None:
+    """A labelled table, the roles of its columns, and how to read it."""
+    parser.add_argument("data", metavar="DATA", help=f"a file ({FORMATS}), sklearn:NAME or openml:ID")
+    add = parser.add_argument_group("columns").add_argument
+    add("--target", metavar="COLUMN", help="the column to predict")
+    add("--task", choices=["classification", "regression"], help="default: by the target's values")
+    add("--groups", metavar="COLUMN", help="rows that share this value, as a patient's do, are never split")
+    add("--time", metavar="COLUMN", help="validate only on rows later than those trained on")
+    add("--weight", metavar="COLUMN", help="how much each row counts")
+    for flag, what in (("--drop", "columns to leave out"), ("--categorical", "columns that hold codes")):
+        add(flag, metavar="COL,COL", action="extend", type=column_list, default=[], help=what)
+    add_read_options(parser)
+
+
+def add_read_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading the file (by default, as its contents show)").add_argument
+    add("--encoding", metavar="NAME", help="such as utf-8 or cp1252")
+    add("--separator", metavar="CHAR", help="one character, 'tab' or 'space'")
+    add("--no-header", dest="header", action="store_false", default=None, help="name the columns 1, 2, ...")
+    add("--missing", metavar="CODE", action="append", help="another code for a gap, such as -999; repeatable")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook")
+    add("--decimal", metavar="MARK", help="'.' or ',', for cells such as 1,234")
+    add("--day-first", action="store_true", default=None, help="01/02/2024 is in February")
+    add("--month-first", dest="day_first", action="store_false", default=None, help="it is in January")
+
+
+def source_from(args: argparse.Namespace) -> Source:
+    from lsam.data.sources import Source
+
+    return Source(
+        args.data,
+        target=args.target,
+        task=args.task,
+        groups=args.groups,
+        time=args.time,
+        weight=args.weight,
+        drop=tuple(args.drop),
+        categorical=tuple(args.categorical),
+        options=read_options_from(args),
+    )
+
+
+def read_options_from(args: argparse.Namespace, base: ReadOptions = DEFAULT_OPTIONS) -> ReadOptions:
+    """`base` with the flags that were given; codes for a gap add to its own."""
+    flags = {field.name: getattr(args, field.name) for field in fields(ReadOptions)}
+    flags["missing"] = (*base.missing, *(args.missing or ()))
+    return replace(base, **{name: value for name, value in flags.items() if value is not None})
+
+
+def column_list(text: str) -> list[str]:
+    """Names between commas. As in a CSV file, double quotes protect a name that holds a comma."""
+    import csv
+
+    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True)) if name.strip()]
+
+
+def at_least(minimum: int) -> Callable[[str], int]:
+    """An argparse type for whole numbers."""
+
+    def whole_number(text: str) -> int:
+        if not (text.isdecimal() and int(text) >= minimum):
+            raise argparse.ArgumentTypeError(f"must be a whole number of at least {minimum}, not {text!r}")
+        return int(text)
+
+    return whole_number
+
+
+def check_output(out: str, inputs: Sequence[str], is_ours: Callable[[bytes], bool]) -> Path:
+    """A file that may be written: no input, and either new or, by its first bytes, this command's own."""
+    path = Path(out).expanduser()
+    for given in inputs:
+        if path.resolve().is_relative_to(Path(given).expanduser().resolve()):
+            raise InputError(f"--out {out} would change the input {given}; choose another path.")
+    if path.exists():
+        if not path.is_file():
+            raise InputError(f"--out {out} is a folder or a device; name a file.")
+        with path.open("rb") as file:
+            if (head := file.read(2**16)) and not is_ours(head):
+                raise InputError(f"{out} holds something else; choose another path, or remove it first.")
+    return path
