@@ -2,6 +2,8 @@
 
 import logging
 import re
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -19,13 +21,15 @@ from lsam.data.cells import (
     level_key,
     parse_number,
 )
-from lsam.data.frames import Cells
-from lsam.data.options import MAX_LEVELS, ReadOptions
+from lsam.data.frames import Cells, Frame
+from lsam.data.options import MAX_LEVELS, ReadOptions, find_column
 from lsam.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 Kind = Literal["number", "category", "time", "id", "text"]
+Rows = np.ndarray | range  # Where each cell stands in the user's table, for messages.
+IN_ORDER = range(sys.maxsize)
 LEFT_OUT = {"id": "an identifier", "text": "free text"}
 MOSTLY = 0.8  # The share of cells that settles a column's kind.
 FEW_LEVELS = 10
@@ -54,7 +58,7 @@ class Column:
         return {level_key(level): code for code, level in enumerate(self.levels)}
 
     def read(
-        self, cells: Cells, options: ReadOptions, decimal: str | None = None, first_row: int = 0
+        self, cells: Cells, options: ReadOptions, decimal: str | None = None, rows: Rows = IN_ORDER
     ) -> parsing.Floats:
         """Unscaled numbers, seconds or level codes, with NaN for gaps."""
         try:
@@ -67,7 +71,7 @@ class Column:
             return parsing.read_numbers(cells, decimal or self.decimal, options)
         except parsing.StrayCellError as stray:
             raise InputError(
-                f"Column {self.name!r} holds {self.kind}s, but row {first_row + stray.row + 1:,} is "
+                f"Column {self.name!r} holds {self.kind}s, but row {rows[stray.row] + 1:,} is "
                 f"{stray.text[:60]!r}. Correct it, count it as a gap with --missing, or fit with the column "
                 "named in --categorical."
             ) from None
@@ -79,20 +83,34 @@ class Column:
         except CellTypeError as error:
             raise CellTypeError(f"Column {self.name!r}: {error}") from None
 
-    def refuse_infinity(self, numbers: np.ndarray, first_row: int = 0) -> None:
+    def refuse_infinity(self, numbers: np.ndarray, rows: Rows = IN_ORDER) -> None:
         if (infinite := np.isinf(numbers)).any():
             raise InputError(
-                f"Column {self.name!r} holds inf in row {first_row + infinite.argmax() + 1:,}. Replace it "
+                f"Column {self.name!r} holds inf in row {rows[infinite.argmax()] + 1:,}. Replace it "
                 "with a finite number, or count it as a gap with --missing inf."
             )
 
 
+def fit_columns(
+    frame: Frame, categorical: Sequence[str | int], options: ReadOptions, rows: Rows = IN_ORDER
+) -> list[Column]:
+    """Type every column. `categorical` holds names or positions of columns of codes."""
+    names = frame.names or [f"x{position}" for position in range(frame.n_columns)]
+    by_position: dict[str | int, str] = dict(enumerate(names))
+    declared = {find_column(names, by_position.get(name, str(name))) for name in categorical}
+    cells = [frame.column(position) for position in range(frame.n_columns)]
+    return [
+        fit_column(name, column, options, mark, name in declared, rows)
+        for name, column, mark in zip(names, cells, parsing.decimal_marks(cells, options), strict=True)
+    ]
+
+
 def fit_column(
-    name: str, cells: pa.Array, options: ReadOptions, decimal: str | None, declared: bool
+    name: str, cells: pa.Array, options: ReadOptions, decimal: str | None, declared: bool, rows: Rows
 ) -> Column:
     """Decide the kind of a feature column, and its levels or its scaling."""
     declared = declared or pa.types.is_dictionary(cells.type)
-    kind = "category" if declared else kind_of(name, cells, options, decimal)
+    kind = "category" if declared else kind_of(name, cells, options, decimal, rows)
     column = Column(name=name, kind=kind, decimal=decimal or ".")
     if kind == "category":
         return _fit_levels(column, cells, options, declared)
@@ -100,8 +118,8 @@ def fit_column(
         column = replace(
             column, day_first=day_order(parsing.distinct(cells)[0] if parsing.is_text(cells) else ())
         )
-    numbers = np.asarray(column.read(cells, options))
-    column.refuse_infinity(numbers)
+    numbers = np.asarray(column.read(cells, options, rows=rows))
+    column.refuse_infinity(numbers, rows)
     present = numbers[~np.isnan(numbers)]
     column = replace(column, missing_rate=1 - len(present) / len(numbers))
     if not len(present):
@@ -116,7 +134,9 @@ def fit_column(
     return replace(column, center=float(center), scale=float(scale))
 
 
-def kind_of(name: str, cells: pa.Array, options: ReadOptions, decimal: str | None) -> Kind:
+def kind_of(
+    name: str, cells: pa.Array, options: ReadOptions, decimal: str | None, rows: Rows = IN_ORDER
+) -> Kind:
     """Number, time or category. A few stray cells do not change it: reading the column names them."""
     if pa.types.is_boolean(cells.type):
         return "category"
@@ -145,7 +165,7 @@ def kind_of(name: str, cells: pa.Array, options: ReadOptions, decimal: str | Non
         return "number"
     if share >= 0.5:
         texts, positions = parsing.distinct(cells)
-        row = np.array([text.strip() == strays[0] for text in texts])[positions].argmax() + 1
+        row = rows[np.array([text.strip() == strays[0] for text in texts])[positions].argmax()] + 1
         logger.warning(
             f"Column {name!r} is not read as numbers, since row {row:,} is {strays[0][:60]!r}; "
             "if that marks a gap, name it with --missing."
@@ -153,22 +173,26 @@ def kind_of(name: str, cells: pa.Array, options: ReadOptions, decimal: str | Non
     return "category"
 
 
+def with_levels(column: Column, counts: dict[str, int], n_rows: int) -> Column:
+    if len(counts) > MAX_LEVELS:
+        raise InputError(
+            f"Column {column.name!r} has at least {len(counts):,} levels; the limit is {MAX_LEVELS:,}, "
+            "so merge the rare ones or drop the column."
+        )
+    return replace(column, levels=tuple(counts), missing_rate=1 - sum(counts.values()) / n_rows)
+
+
 def _fit_levels(column: Column, cells: pa.Array, options: ReadOptions, declared: bool) -> Column:
     counts = parsing.count_levels(cells, column.name, options)
-    n_present = sum(counts.values())
-    column = replace(column, missing_rate=1 - n_present / len(cells))
     if not declared and len(counts) >= FEW_LEVELS:
+        n_present = sum(counts.values())
+        column = replace(column, missing_rate=1 - n_present / len(cells))
         singles = [text for text, count in counts.items() if count == 1]
         if len(singles) > len(counts) / 2 and np.median([len(text.split()) for text in singles]) >= 4:
             return replace(column, kind="text")
         if len(counts) > MOSTLY * n_present or _is_named_id(column.name, len(counts), n_present):
             return replace(column, kind="id")
-    if len(counts) > MAX_LEVELS:
-        raise InputError(
-            f"Column {column.name!r} has {len(counts):,} levels; the limit is {MAX_LEVELS:,}, "
-            "so merge the rare ones or drop the column."
-        )
-    return replace(column, levels=tuple(counts))
+    return with_levels(column, counts, len(cells))
 
 
 def _is_named_id(name: str, n_distinct: int, n_present: int) -> bool:

@@ -1,78 +1,107 @@
 """Hide observed values at random (MCAR), by another column (MAR), or by their own size (MNAR)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Literal, get_args
 
 import numpy as np
 import pyarrow as pa
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
+from lsam.data.dataset import Dataset
+from lsam.data.encoding import fit_schema
+from lsam.data.spool import Spool
 from lsam.errors import InputError
-from lsam.table import Table
 
 Mechanism = Literal["none", "mcar", "mar", "mnar"]
+Read = Callable[[int], Float[np.ndarray, " row"]]  # A feature's numbers or level codes; NaN is a gap.
 
 
-def draw_gaps(
-    table: Table, mechanism: Mechanism, *, rate: float = 0.4, column_share: float = 0.4, seed: int
-) -> Bool[np.ndarray, "row feature"]:
-    """Choose `rate` of the observed values in `column_share` of the columns; True is newly hidden.
+def with_gaps(
+    dataset: Dataset,
+    mechanism: Mechanism,
+    *,
+    rate: float = 0.4,
+    column_share: float = 0.4,
+    seed: int,
+    only_rows: np.ndarray | None = None,
+) -> tuple[Dataset, float]:
+    """Empty `rate` of the observed cells in `column_share` of the features, and give the rate achieved.
 
-    One seed chooses the same columns under every mechanism.
+    One seed chooses the same columns under every mechanism. Cells are drawn over all rows, so that
+    `only_rows` spares some of them and moves none.
     """
     if mechanism not in get_args(Mechanism):
         raise InputError(f"Missingness must be one of {', '.join(get_args(Mechanism))}, not {mechanism!r}.")
     if not (0 <= rate <= 1 and 0 <= column_share <= 1):
         raise InputError(f"The rate and the column share must be from 0 to 1, not {rate} and {column_share}.")
-    hidden = np.zeros(table.observed.shape, bool)
-    if mechanism == "none" or not column_share:
-        return hidden
-    if mechanism == "mar" and table.n_features < 2:
+    if mechanism == "none" or not (rate and column_share):
+        return dataset, 0.0
+    schema = fit_schema(dataset)
+
+    def read(index: int) -> np.ndarray:
+        column, numbers = schema.used[index], np.empty(len(dataset))
+        for span, batch in dataset.features.batches(names=[column.name]):
+            numbers[span] = column.read(batch[0], dataset.options, rows=dataset.file_rows[span])
+        return numbers
+
+    exposed = np.zeros(len(dataset), bool)
+    exposed[slice(None) if only_rows is None else only_rows] = True
+    masks, n_hidden, n_observed = {}, 0, 0
+    for index, rows in _orders(read, schema.n_levels, mechanism, column_share, seed):
+        hidden = np.zeros(len(dataset), bool)
+        hidden[rows[: round(rate * len(rows))]] = True
+        hidden &= exposed
+        masks[schema.features[index]] = pa.array(hidden)  # A bit a row.
+        n_hidden, n_observed = n_hidden + hidden.sum(), n_observed + exposed[rows].sum()
+    features = Spool.of(_hide(batch, masks, span) for span, batch in dataset.features.batches())
+    return replace(dataset, features=features), float(n_hidden / max(n_observed, 1))
+
+
+def _orders(
+    read: Read, n_levels: tuple[int, ...], mechanism: Mechanism, column_share: float, seed: int
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Each chosen column, with its observed rows in the order in which they lose their values."""
+    n_features, rng = len(n_levels), np.random.default_rng(seed)
+    if mechanism == "mar" and n_features < 2:
         raise InputError("MAR gaps need two columns or more, since one must stay observed.")
-    rng = np.random.default_rng(seed)
-    n_chosen = min(max(round(column_share * table.n_features), 1), table.n_features - (mechanism == "mar"))
-    chosen = rng.permutation(table.n_features)[:n_chosen]
-    for column in chosen:
-        rows = np.flatnonzero(table.observed[:, column])
-        rows = rng.permutation(rows)  # Ties fall at random, so the rate is met in a column of zeros too.
+    n_chosen = min(max(round(column_share * n_features), 1), n_features - (mechanism == "mar"))
+    chosen = rng.permutation(n_features)[:n_chosen]
+    for column in chosen.tolist():
+        values = read(column)
+        rows = np.flatnonzero(~np.isnan(values))
+        rng.shuffle(rows)  # Ties fall at random, so the rate is met in a column of zeros too.
         if mechanism != "mcar":
-            driver = column if mechanism == "mnar" else _driver(table, column, chosen)
-            rows = rows[np.argsort(_priority(table, driver, rng)[rows], kind="stable")]
-        hidden[rows[: round(rate * len(rows))], column] = True
-    return hidden
+            driver = column if mechanism == "mnar" else _driver(read, n_features, column, chosen)
+            values = (values if driver == column else read(driver))[rows]
+            if n_levels[driver]:  # The lowest go first: small numbers, or a random choice of levels.
+                observed = ~np.isnan(values)
+                values[observed] = rng.permutation(n_levels[driver])[values[observed].astype(int)]
+            rows = rows[np.argsort(values, kind="stable")]
+        yield column, rows
 
 
-def hide(features: pa.Table, names: Sequence[str], hidden: Bool[np.ndarray, "row feature"]) -> pa.Table:
-    """Empty the hidden cells of a raw table. `names` says which column each feature of `hidden` is."""
-    columns = dict(zip(features.column_names, features.columns, strict=True))
-    for name, mask in zip(names, hidden.T, strict=True):
-        if mask.any():
-            columns[name] = columns[name].take(pa.array(np.arange(len(mask)), mask=mask))
-    return pa.table(columns)
-
-
-def _driver(table: Table, column: int, chosen: np.ndarray) -> int:
+def _driver(read: Read, n_features: int, column: int, chosen: np.ndarray) -> int:
     """The nearest column to the left, wrapping round, that stays observed.
 
     The paper's driver may lose values too, which makes its gaps largely MNAR. A constant column could
     drive nothing, and one with gaps of its own only some rows, so those come last.
     """
-    leftwards = (column - np.arange(1, table.n_features)) % table.n_features
+    leftwards = (column - np.arange(1, n_features)) % n_features
     candidates = leftwards[~np.isin(leftwards, chosen)].tolist()
     varying = []
     for candidate in candidates:
-        values = table.values[table.observed[:, candidate], candidate]
-        if len(values) and values.min() < values.max():
-            if len(values) == len(table):
+        values = read(candidate)
+        if np.fmin.reduce(values) < np.fmax.reduce(values):
+            if not np.isnan(values).any():
                 return candidate
             varying.append(candidate)
     return (varying or candidates)[0]
 
 
-def _priority(table: Table, column: int, rng: np.random.Generator) -> Float[np.ndarray, " row"]:
-    """The lowest go first: small numbers, or a random choice of levels."""
-    observed = table.observed[:, column]
-    values = np.where(observed, table.values[:, column], 0)
-    if n_levels := table.n_levels[column]:
-        values = rng.permutation(n_levels)[values.astype(int)]
-    return np.where(observed, values, np.inf)
+def _hide(batch: pa.RecordBatch, masks: dict[str, pa.Array], span: slice) -> pa.RecordBatch:
+    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+    for name, mask in masks.items():
+        hidden = mask[span].to_numpy(zero_copy_only=False)
+        columns[name] = columns[name].take(pa.array(np.arange(len(batch)), mask=hidden))
+    return pa.record_batch(columns)

@@ -50,12 +50,29 @@ def distinct(cells: pa.Array) -> tuple[list[str], np.ndarray]:
     return texts, encoded.indices.cast(pa.int64()).fill_null(len(texts) - 1).to_numpy()
 
 
-def count_levels(cells: pa.Array, name: str, options: ReadOptions) -> dict[str, int]:
-    """Each level in its commonest spelling, with its number of rows; the most frequent first."""
+def filled_rows(cells: pa.Array, options: ReadOptions) -> np.ndarray:
+    """The positions of the cells that are neither gaps nor placeholders."""
     texts, positions = distinct(cells)
+    gaps = gap_keys(options.missing) | PLACEHOLDERS
+    return np.flatnonzero(np.array([level_key(text) not in gaps for text in texts])[positions])
+
+
+def count_levels(cells: pa.Array, name: str, options: ReadOptions) -> dict[str, int]:
+    return merge_levels(count_texts(cells), name, options)
+
+
+def count_texts(cells: pa.Array) -> Counter[str]:
+    texts, positions = distinct(cells)
+    counts = Counter[str]()
+    for text, count in zip(texts, np.bincount(positions, minlength=len(texts)).tolist(), strict=True):
+        counts[text] += count
+    return counts
+
+
+def merge_levels(counts: Mapping[str, int], name: str, options: ReadOptions) -> dict[str, int]:
+    """Each level in its commonest spelling, with its number of rows; the most frequent first."""
     gaps, totals, spellings = gap_keys(options.missing), Counter[str](), dict[str, str]()
-    counts = np.bincount(positions, minlength=len(texts)).tolist()
-    for count, text in sorted(zip(counts, texts, strict=True), key=lambda pair: (-pair[0], pair[1])):
+    for text, count in sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])):
         if len(text) > MAX_CELL_CHARACTERS:
             raise InputError(
                 f"Column {name!r} has a cell of over {MAX_CELL_CHARACTERS:,} characters; drop it."

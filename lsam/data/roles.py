@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from lsam.data import parsing
 from lsam.data.cells import gap_keys, level_key, parse_number
-from lsam.data.columns import Column, kind_of
+from lsam.data.columns import IN_ORDER, Column, Rows, kind_of
 from lsam.data.frames import as_arrow
 from lsam.data.options import DEFAULT_OPTIONS, ReadOptions
 from lsam.data.schema import Task
@@ -26,24 +26,30 @@ def encode_groups(column: Any, options: ReadOptions = DEFAULT_OPTIONS) -> np.nda
     codes = np.unique(keys, return_inverse=True)[1][positions]
     alone = np.array([key in gap_keys(options.missing) for key in keys])[positions]
     codes[alone] = len(keys) + np.arange(alone.sum())
-    return np.unique(codes, return_inverse=True)[1]
+    return np.unique(codes, return_inverse=True)[1].astype(np.int32)
 
 
-def encode_times(column: Any, options: ReadOptions = DEFAULT_OPTIONS, name: str = "time") -> np.ndarray:
+def encode_times(
+    column: Any, options: ReadOptions = DEFAULT_OPTIONS, name: str = "time", rows: Rows = IN_ORDER
+) -> np.ndarray:
     """Ranks of numbers, datetimes or dates in text; equal times have equal ranks."""
     cells = as_arrow(column)
-    kind: Literal["number", "time"] = "number" if kind_of(name, cells, options, None) == "number" else "time"
-    times = _read(name, kind, cells, options)
+    kind: Literal["number", "time"] = (
+        "number" if kind_of(name, cells, options, None, rows) == "number" else "time"
+    )
+    times = _read(name, kind, cells, options, rows)
     if np.isnan(times).any():
-        row = np.isnan(times).argmax() + 1
+        row = rows[np.isnan(times).argmax()] + 1
         raise InputError(f"Column {name!r} has no time in row {row:,}; fill it in or remove the row.")
-    return np.unique(times, return_inverse=True)[1]
+    return np.unique(times, return_inverse=True)[1].astype(np.int32)
 
 
-def encode_weights(column: Any, options: ReadOptions = DEFAULT_OPTIONS, name: str = "weight") -> np.ndarray:
-    weights = _read(name, "number", as_arrow(column), options)
+def encode_weights(
+    column: Any, options: ReadOptions = DEFAULT_OPTIONS, name: str = "weight", rows: Rows = IN_ORDER
+) -> np.ndarray:
+    weights = _read(name, "number", as_arrow(column), options, rows)
     if (bad := ~(weights >= 0)).any():
-        raise InputError(f"Column {name!r} needs a weight of 0 or more in row {bad.argmax() + 1:,}.")
+        raise InputError(f"Column {name!r} needs a weight of 0 or more in row {rows[bad.argmax()] + 1:,}.")
     if not weights.any():
         raise InputError(f"Every weight in column {name!r} is zero; at least one row must count.")
     return weights.astype(np.float32)
@@ -68,10 +74,12 @@ def clean_target(
     return _typed(levels)[codes[labelled].astype(int)], labelled, "classification"
 
 
-def _read(name: str, kind: Literal["number", "time"], cells: pa.Array, options: ReadOptions) -> np.ndarray:
+def _read(
+    name: str, kind: Literal["number", "time"], cells: pa.Array, options: ReadOptions, rows: Rows = IN_ORDER
+) -> np.ndarray:
     column = Column(name=name, kind=kind)
-    numbers = np.asarray(column.read(cells, options, parsing.decimal_marks([cells], options)[0]))
-    column.refuse_infinity(numbers)
+    numbers = np.asarray(column.read(cells, options, parsing.decimal_marks([cells], options)[0], rows))
+    column.refuse_infinity(numbers, rows)
     return numbers
 
 

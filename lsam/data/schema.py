@@ -10,9 +10,9 @@ import numpy as np
 
 from lsam.data import labels as labelling
 from lsam.data import parsing
-from lsam.data.columns import LEFT_OUT, Column, fit_column
+from lsam.data.columns import IN_ORDER, LEFT_OUT, Column, Rows, fit_columns
 from lsam.data.frames import Frame
-from lsam.data.options import DEFAULT_OPTIONS, ReadOptions, find_column, listing, match_columns
+from lsam.data.options import DEFAULT_OPTIONS, ReadOptions, listing, match_columns
 from lsam.errors import InputError
 from lsam.table import Table
 
@@ -56,21 +56,21 @@ class Schema:
         classes = (
             labelling.fit_classes(labels) if task == "classification" else labelling.outcomes(labels)[:0]
         )
+        columns = fit_columns(frame, categorical, options)
+        return cls.of(columns, named=bool(frame.names), task=task, classes=classes, options=options)
 
-        names = frame.names or [f"x{position}" for position in range(frame.n_columns)]
-        by_position: dict[str | int, str] = dict(enumerate(names))
-        declared = {find_column(names, by_position.get(name, str(name))) for name in categorical}
-        cells = [frame.column(position) for position in range(frame.n_columns)]
-        columns = tuple(
-            fit_column(name, column, options, mark, name in declared)
-            for name, column, mark in zip(names, cells, parsing.decimal_marks(cells, options), strict=True)
-        )
+    @classmethod
+    def of(
+        cls, columns: Sequence[Column], *, named: bool, task: Task, classes: np.ndarray, options: ReadOptions
+    ) -> Self:
+        """The schema of newly fitted columns, with a note on those left out."""
         if all(column.kind in LEFT_OUT for column in columns):
-            raise InputError(f"No feature is left: {listing(names)} hold only identifiers or free text.")
+            names = listing([column.name for column in columns])
+            raise InputError(f"No feature is left: {names} hold only identifiers or free text.")
         for kind, what in LEFT_OUT.items():
             if left_out := [column.name for column in columns if column.kind == kind]:
                 logger.warning(f"Left out as {what}: {listing(left_out)}. --categorical keeps a column.")
-        return cls(columns=columns, named=bool(frame.names), task=task, classes=classes, options=options)
+        return cls(columns=tuple(columns), named=named, task=task, classes=classes, options=options)
 
     @cached_property
     def used(self) -> tuple[Column, ...]:
@@ -85,14 +85,15 @@ class Schema:
     def n_levels(self) -> tuple[int, ...]:
         return tuple(len(column.levels) for column in self.used)
 
-    def encode(self, X: Any, *, first_row: int = 0) -> Table:
-        """Encode rows without labels. `first_row` is how many came before, for messages about a batch."""
-        raw = self._read(Frame(X), first_row)
+    def encode(self, X: Any, *, first_row: int = 0, rows: Rows = IN_ORDER) -> Table:
+        """Encode rows without labels. Messages count from `first_row`, or name a row as `rows` does."""
+        rows = rows[first_row:]
+        raw = self._read(Frame(X), rows)
         values, observed = np.empty(raw.shape, np.float32), np.empty(raw.shape, bool)
         step = max(BLOCK_CELLS // len(self.used), 1)
         for start in range(0, len(raw), step):
-            rows = slice(start, start + step)
-            values[rows], observed[rows] = self._scale(raw[rows], first_row + start)
+            block = slice(start, start + step)
+            values[block], observed[block] = self._scale(raw[block], rows[block])
         return Table(values=values, observed=observed, n_levels=self.n_levels, n_classes=len(self.classes))
 
     def encode_labels(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -148,7 +149,7 @@ class Schema:
             )
         return [position for position, column in enumerate(self.columns) if column.kind not in LEFT_OUT]
 
-    def _read(self, frame: Frame, first_row: int) -> np.ndarray:
+    def _read(self, frame: Frame, rows: Rows) -> np.ndarray:
         """Unscaled numbers and level codes, row x feature, with NaN for gaps."""
         positions = self._positions(frame)
         if frame.is_matrix and self._takes_matrix:
@@ -160,7 +161,7 @@ class Schema:
         marks = parsing.decimal_marks(numbers, self.options)
         raw = np.empty((len(cells), frame.n_rows))
         for index, column in enumerate(self.used):
-            raw[index] = column.read(cells[index], self.options, marks[index], first_row)
+            raw[index] = column.read(cells[index], self.options, marks[index], rows)
         return raw.T
 
     @cached_property
@@ -177,7 +178,7 @@ class Schema:
         ]
         return tuple(np.array(vector) for vector in zip(*rows, strict=True))
 
-    def _scale(self, raw: np.ndarray, first_row: int) -> tuple[np.ndarray, np.ndarray]:
+    def _scale(self, raw: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         center, scale, limit, complete = self._vectors
         with np.errstate(over="ignore"):
             values = np.subtract(raw, center, order="C")
@@ -188,7 +189,7 @@ class Schema:
             tails = values.ravel()[far]
             if np.isinf(tails).any():
                 for column, numbers in zip(self.used, raw.T, strict=True):
-                    column.refuse_infinity(numbers, first_row)
+                    column.refuse_infinity(numbers, rows)
             excess = np.minimum(np.abs(tails), np.finfo(float).max) - LINEAR_RANGE
             values.ravel()[far] = np.copysign(LINEAR_RANGE + np.log1p(excess), tails)
         if any(self.n_levels):

@@ -1,18 +1,26 @@
 """Labelled tables from files, scikit-learn's bundle and OpenML."""
 
+import atexit
 import logging
-from collections.abc import Sequence
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import pyarrow as pa
 
-from lsam.data.files import read_file
+from lsam.data.dataset import Dataset
+from lsam.data.files import read_batches
 from lsam.data.options import ReadOptions, find_column, listing, name_key
 from lsam.data.roles import clean_target, encode_groups, encode_times, encode_weights
 from lsam.data.schema import Task
+from lsam.data.spool import Spool
 from lsam.errors import InputError
+from lsam.store import Store, is_uri
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +31,7 @@ BUNDLED = ("breast_cancer", "wine", "iris", "digits", "diabetes")
 class Source:
     """Where a table is, and the roles of its columns."""
 
-    location: str  # A path, `sklearn:NAME` or `openml:ID`.
+    location: str  # A path, a URI, `sklearn:NAME` or `openml:ID`.
     target: str | None = None
     task: Task | None = None  # None goes by the target's values.
     groups: str | None = None
@@ -34,25 +42,23 @@ class Source:
     options: ReadOptions = field(default_factory=ReadOptions)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Dataset:
-    """The rows that have a label, with features still as the source gave them."""
-
-    name: str
-    features: pa.Table
-    target: np.ndarray
-    target_name: str
-    task: Task
-    categorical: tuple[str, ...]
-    groups: np.ndarray | None
-    times: np.ndarray | None
-    weights: np.ndarray | None
+def localize(location: str | Path) -> Path:
+    """A local path as it is, or a copy of what a URI names, which lasts until the process exits."""
+    if not is_uri(location := str(location)):
+        return Path(location)
+    store, folder = Store(location, patience=0), Path(tempfile.mkdtemp(prefix="lsam-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    name = Path(unquote(urlsplit(location).path)).name
+    path = folder / (name if name not in ("", "..") else "table")
+    store.download("", path)
+    return path
 
 
 def load_dataset(source: Source, *, expect: Sequence[str] = ()) -> Dataset:
     """Read a source. `expect` holds names besides the target's by which to find the header."""
-    name, table, default_target, ignored = _read(source, expect)
-    names, options = table.column_names, source.options
+    name, batches, default_target, ignored = _read(source, expect)
+    first = next(batches)
+    names, options = first.column_names, source.options
     if not (source.target or name_key(default_target) in map(name_key, names)):
         raise InputError(
             f"{source.location} needs --target: name the column to predict among {listing(names)}."
@@ -69,6 +75,7 @@ def load_dataset(source: Source, *, expect: Sequence[str] = ()) -> Dataset:
     if not features:
         raise InputError(f"{source.location} has no column to predict {target!r} from; check --separator.")
 
+    spool, table = _spool(chain([first], batches), features, {target, groups, time, weight})
     task = source.task or ("classification" if target in categorical else None)
     labels, labelled, task = clean_target(table[target], target, task, options)
     if not labelled.any():
@@ -76,32 +83,51 @@ def load_dataset(source: Source, *, expect: Sequence[str] = ()) -> Dataset:
     if not labelled.all():
         logger.warning(f"Left out {(~labelled).sum():,} of {len(table):,} rows, which have no {target!r}.")
         table = table.filter(labelled)
+        spool = Spool.of(batch.filter(labelled[span]) for span, batch in spool.batches())
+    rows = np.flatnonzero(labelled).astype(np.uint32)
     return Dataset(
         name=name,
-        features=table.select(features),
+        features=spool,
         target=labels,
         target_name=target,
         task=task,
         categorical=tuple(column for column in categorical if column not in others),
+        options=options,
+        file_rows=rows,
         groups=encode_groups(table[groups], options) if groups else None,
-        times=encode_times(table[time], options, time) if time else None,
-        weights=encode_weights(table[weight], options, weight) if weight else None,
+        times=encode_times(table[time], options, time, rows) if time else None,
+        weights=encode_weights(table[weight], options, weight, rows) if weight else None,
     )
 
 
-def _read(source: Source, expect: Sequence[str]) -> tuple[str, pa.Table, str, list[str]]:
-    """A source's name, its table, its default target, and the columns that it says are no features."""
+def _spool(
+    batches: Iterator[pa.Table], features: list[str], roles: set[str | None]
+) -> tuple[Spool, pa.Table]:
+    """In one pass, the features on disk and the columns with a role in memory."""
+    kept = []
+
+    def divide(batch: pa.Table) -> pa.Table:
+        own = batch.select([name for name in batch.column_names if name in roles])
+        # A copy, since a view may keep the reader's buffer of all columns alive.
+        kept.append(pa.table([pa.concat_arrays(column.chunks) for column in own.columns], own.column_names))
+        return batch.select(features)
+
+    return Spool.of(map(divide, batches)), pa.concat_tables(kept)
+
+
+def _read(source: Source, expect: Sequence[str]) -> tuple[str, Iterator[pa.Table], str, list[str]]:
+    """A source's name, its rows, its default target, and the columns that it says are no features."""
     scheme, _, key = source.location.partition(":")
     if scheme == "sklearn":
-        return key, _read_bundled(key), "target", []
+        return key, iter([_read_bundled(key)]), "target", []
     if scheme == "openml":
         from lsam.data.openml_source import read_openml
 
-        return read_openml(key)
-    path = Path(source.location)
-    wanted = [source.target or "target", *expect]
-    table = read_file(path, source.options, expect=wanted)
-    return Path(path.resolve().name.removesuffix(".gz")).stem, table, "target", []
+        name, table, target, ignored = read_openml(key)
+        return name, iter([table]), target, ignored
+    path = localize(source.location)
+    batches = read_batches(path, source.options, expect=[source.target or "target", *expect])
+    return Path(path.resolve().name.removesuffix(".gz")).stem, batches, "target", []
 
 
 def _read_bundled(name: str) -> pa.Table:

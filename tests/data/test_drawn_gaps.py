@@ -1,60 +1,101 @@
-from dataclasses import replace
-
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from lsam.data.gaps import draw_gaps, hide
+from lsam.data import parts
+from lsam.data.dataset import Dataset
+from lsam.data.gaps import with_gaps
+from lsam.data.options import DEFAULT_OPTIONS
+from lsam.data.spool import Spool
 from lsam.errors import InputError
-from lsam.table import Table
 
-VALUES = np.random.default_rng(0).normal(size=(1000, 10)).astype(np.float32)
-TABLE = Table(values=VALUES, observed=np.ones(VALUES.shape, bool), n_levels=(0,) * 10)
+VALUES = np.random.default_rng(0).normal(size=(1000, 10))
+
+
+def dataset(columns):
+    table = pa.table({f"x{at}": pa.array(cells, from_pandas=True) for at, cells in enumerate(columns)})
+    return Dataset(
+        name="made",
+        features=Spool.of([table]),
+        target=np.arange(len(table)) % 2,
+        target_name="y",
+        task="classification",
+        categorical=(),
+        options=DEFAULT_OPTIONS,
+        file_rows=np.arange(len(table)),
+    )
+
+
+def empty_cells(data):
+    return np.array([cells.is_null().to_numpy() for cells in data.features.read().columns]).T
+
+
+def draw(values, mechanism, **kwargs):
+    before = dataset(values.T)
+    return empty_cells(with_gaps(before, mechanism, **kwargs)[0]) & ~empty_cells(before)
 
 
 @pytest.mark.parametrize("mechanism", ["mcar", "mar", "mnar"])
 @pytest.mark.parametrize("values", [VALUES, VALUES * 0, VALUES > 1], ids=["distinct", "constant", "binary"])
 def test_the_rate_is_met_whatever_the_ties(mechanism, values):
-    observed = np.broadcast_to(np.arange(1000)[:, None] >= 100, VALUES.shape)
-    table = replace(TABLE, values=values.astype(np.float32), observed=observed)
-    hidden = draw_gaps(table, mechanism, seed=1)
+    values = np.where(np.arange(1000)[:, None] >= 100, values, np.nan)
+    hidden = draw(values, mechanism, seed=1)
     assert sorted(hidden.sum(axis=0)) == [0] * 6 + [360] * 4
-    assert not hidden[~observed].any()
-    assert (hidden == draw_gaps(table, mechanism, seed=1)).all()
-    assert (hidden != draw_gaps(table, mechanism, seed=2)).any()
+    assert with_gaps(dataset(values.T), mechanism, seed=1)[1] == 0.4
+    assert (hidden == draw(values, mechanism, seed=1)).all()
+    assert (hidden != draw(values, mechanism, seed=2)).any()
 
 
 def test_mcar_ignores_the_values():
-    other = replace(TABLE, values=-VALUES)
-    assert (draw_gaps(TABLE, "mcar", seed=0) == draw_gaps(other, "mcar", seed=0)).all()
-    assert not draw_gaps(TABLE, "none", seed=0).any()
+    assert (draw(VALUES, "mcar", seed=0) == draw(-VALUES, "mcar", seed=0)).all()
+
+
+def test_none_is_the_dataset_itself():
+    data = dataset(VALUES.T)
+    assert with_gaps(data, "none", seed=0) == (data, 0)
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_mar_follows_the_nearest_column_to_the_left_that_stays_observed(seed):
-    hidden = draw_gaps(TABLE, "mar", seed=seed)
+    hidden = draw(VALUES, "mar", seed=seed)
     for column in np.flatnonzero(hidden.any(axis=0)):
         driver = next(left for left in column - np.arange(1, 10) if not hidden[:, left].any())
         assert VALUES[hidden[:, column], driver].max() < VALUES[~hidden[:, column], driver].min()
 
 
 def test_mar_always_leaves_a_driver():
-    assert draw_gaps(TABLE, "mar", column_share=1, seed=0).any(axis=0).sum() == 9
+    assert draw(VALUES, "mar", column_share=1, seed=0).any(axis=0).sum() == 9
     with pytest.raises(InputError, match="two columns"):
-        draw_gaps(Table(values=VALUES[:, :1], observed=TABLE.observed[:, :1], n_levels=(0,)), "mar", seed=0)
+        draw(VALUES[:, :1], "mar", seed=0)
 
 
 def test_mnar_hides_the_lowest_numbers_and_whole_levels():
-    hidden = draw_gaps(TABLE, "mnar", column_share=1, seed=0)
+    hidden = draw(VALUES, "mnar", column_share=1, seed=0)
     np.testing.assert_array_equal(hidden, np.quantile(VALUES, 0.4, axis=0) > VALUES)
 
-    codes = np.tile(np.arange(1000, dtype=np.float32)[:, None] % 5, 10)
-    hidden = draw_gaps(replace(TABLE, values=codes, n_levels=(5,) * 10), "mnar", column_share=1, seed=0)
-    assert {len(set(codes[mask, 0])) for mask in hidden.T} == {2}
+    levels = np.tile(np.array(list("abcde"))[:, None], (200, 10))
+    hidden = draw(levels, "mnar", column_share=1, seed=0)
+    assert {len(set(levels[mask, 0])) for mask in hidden.T} == {2}
 
 
-def test_hide_empties_only_the_hidden_cells():
-    raw = pa.table({"id": [1, 2], "a": pa.array(["x", "y"]).dictionary_encode(), "b": [1.5, 2.5]})
-    left = hide(raw, ["b", "a"], np.eye(2, dtype=bool))
-    assert left.to_pydict() == {"id": [1, 2], "a": ["x", None], "b": [None, 2.5]}
-    assert left.schema == raw.schema
+def test_only_rows_spares_the_other_rows_and_moves_no_gap():
+    rows = np.arange(0, 1000, 3)
+    expected = draw(VALUES, "mnar", seed=0) & np.isin(np.arange(1000), rows)[:, None]
+    after, achieved = with_gaps(dataset(VALUES.T), "mnar", seed=0, only_rows=rows)
+    np.testing.assert_array_equal(empty_cells(after), expected)
+    assert achieved == expected.sum() / (4 * len(rows))
+
+
+def test_the_gaps_do_not_depend_on_the_batches(monkeypatch):
+    whole = draw(VALUES, "mar", seed=0)
+    monkeypatch.setattr(parts, "PART_CELLS", 1300)
+    np.testing.assert_array_equal(draw(VALUES, "mar", seed=0), whole)
+
+
+def test_identifiers_types_and_the_other_cells_stay():
+    before = dataset([[f"p{row}" for row in range(20)], pa.array(list("xy") * 10).dictionary_encode()])
+    after = with_gaps(before, "mcar", column_share=1, seed=0)[0]
+    assert empty_cells(after).sum(axis=0).tolist() == [0, 8]
+    assert after.digest != before.digest
+    kept = ~empty_cells(after)[:, 1]
+    assert after.features.read().filter(kept) == before.features.read().filter(kept)

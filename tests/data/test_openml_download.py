@@ -62,7 +62,7 @@ def server(monkeypatch, tmp_path):
 def test_a_table_is_downloaded_once_and_again_if_its_cache_is_cut_short(server, tmp_path):
     data = load_dataset(Source("openml:7"))
     assert (data.name, data.target.tolist()) == ("toy", ["a", "b"])
-    assert data.features.to_pydict() == {"code": ["1", "2"], "dose": [0.5, None]}
+    assert data.features.read().to_pydict() == {"code": ["1", "2"], "dose": [0.5, None]}
     assert [path.name for path in tmp_path.iterdir()] == [".cache"]
 
     server.requests.clear()
@@ -71,7 +71,7 @@ def test_a_table_is_downloaded_once_and_again_if_its_cache_is_cut_short(server, 
 
     (cached,) = tmp_path.rglob("*.parquet")
     cached.write_bytes(cached.read_bytes()[:-30])
-    assert load_dataset(Source("openml:7")).features == data.features
+    assert load_dataset(Source("openml:7")).digest == data.digest
 
 
 def test_an_unknown_id_gets_one_line(server):

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from lsam.data import text
+from lsam.data.encoding import fit_schema
 from lsam.data.files import ReadOptions, find_column, read_batches, read_file
-from lsam.data.schema import Schema
 from lsam.data.sources import Source, load_dataset
 from lsam.errors import InputError
 
@@ -63,8 +63,8 @@ FORMS = {
 
 def encoded(path):
     data = load_dataset(Source(str(path), "bad"))
-    schema = Schema.fit(data.features, data.target, task=data.task)
-    table = schema.encode(data.features)
+    schema = fit_schema(data)
+    table = schema.encode(data.features.read())
     return schema.features, table.values.tolist(), table.observed.tolist(), repr(data.target)
 
 
@@ -188,7 +188,7 @@ def test_a_workbook_keeps_text_ids_and_reads_the_sheet_asked_for(tmp_path):
 )
 def test_the_quirks_of_well_known_files(write, contents, target, header, shape, labels):
     data = load_dataset(Source(str(write(contents)), target, options=ReadOptions(header=header)))
-    assert (data.features.num_columns, data.target.tolist()) == (shape, labels)
+    assert (len(data.features.column_names), data.target.tolist()) == (shape, labels)
 
 
 def test_a_number_in_the_data_is_not_taken_for_the_targets_name(write):

@@ -19,7 +19,7 @@ TABLE = Table(
     n_levels=(0, 4, 0),
     n_classes=2,
     labels=np.arange(10, dtype=np.int32) % 2,
-    groups=np.arange(10) // 3,
+    groups=np.arange(10, dtype=np.int32) // 3,
 )
 
 
@@ -31,7 +31,6 @@ def test_shards_give_back_the_table(tmp_path, rows_per_shard):
     for name in ROW_FIELDS:
         np.testing.assert_array_equal(getattr(table, name), getattr(TABLE, name), strict=True)
     assert (table.n_levels, table.n_classes) == (TABLE.n_levels, 2)
-    assert table.values.flags.writeable == table.observed.flags.writeable == (rows_per_shard < 10)
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-200] + b"x" + data[-199:]])

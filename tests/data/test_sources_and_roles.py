@@ -70,7 +70,11 @@ def test_unusable_roles_are_named(load, kwargs, message):
 
 def test_bundled_tables_load():
     iris, diabetes = (load_dataset(Source(f"sklearn:{name}")) for name in ("iris", "diabetes"))
-    assert (iris.features.shape, iris.task, diabetes.task) == ((150, 4), "classification", "regression")
+    assert (iris.features.read().shape, iris.task, diabetes.task) == (
+        (150, 4),
+        "classification",
+        "regression",
+    )
     for location, message in [("sklearn:nope", "choose from"), ("openml:x", "id"), ("no.csv", "not exist")]:
         with pytest.raises(InputError, match=message):
             load_dataset(Source(location))

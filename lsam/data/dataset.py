@@ -1,0 +1,82 @@
+"""A labelled table before any encoding, and the folder in which it travels between machines."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from lsam import storage
+from lsam.data.options import ReadOptions
+from lsam.data.parts import Parts, read_batch, read_manifest, sealed, write_batch
+from lsam.data.schema import Task
+from lsam.data.spool import Spool, content_digest
+
+FORMAT, VERSION = "lsam-dataset", 1
+ROWS_FILE = "rows.arrow"
+ROLES = ("target", "groups", "times", "weights")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Dataset:
+    """The rows that have a label. Features stay on disk, as the source gave them."""
+
+    name: str
+    features: Spool
+    target: np.ndarray
+    target_name: str
+    task: Task
+    categorical: tuple[str, ...]
+    options: ReadOptions
+    file_rows: np.ndarray  # Each row's position in the source, where unlabelled rows count too.
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+    weights: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of all that bears on a model; not of the table's name or place."""
+        roles = content_digest([_columns(self, ROLES)])
+        settings = self.target_name, self.task, sorted(self.categorical), asdict(self.options)
+        return storage.digest(self.features.digest, roles, settings)
+
+
+def write_dataset(dataset: Dataset, folder: Path) -> None:
+    with sealed(folder, FORMAT, VERSION) as (new, about):
+        parts = Parts.write((batch for _, batch in dataset.features.batches()), new)
+        write_batch(_columns(dataset, (*ROLES, "file_rows")), new / ROWS_FILE)
+        about.update(
+            name=dataset.name,
+            target_name=dataset.target_name,
+            task=dataset.task,
+            categorical=dataset.categorical,
+            options=asdict(dataset.options),
+            sizes=parts.sizes,
+            features=dataset.features.digest,
+        )
+
+
+def read_dataset(folder: Path) -> Dataset:
+    """Check every file's digest. The features are read from `folder` for as long as they are used."""
+    about = read_manifest(folder, FORMAT, VERSION)
+    rows = read_batch(folder / ROWS_FILE)
+    return Dataset(
+        name=about["name"],
+        features=Spool(Parts(folder, about["sizes"]), about["features"]),
+        target_name=about["target_name"],
+        task=about["task"],
+        categorical=tuple(about["categorical"]),
+        options=ReadOptions(**about["options"]),
+        **{name: rows[name].to_numpy(zero_copy_only=False, writable=True) for name in rows.schema.names},
+    )
+
+
+def _columns(dataset: Dataset, names: tuple[str, ...]) -> pa.RecordBatch:
+    arrays = {name: array for name in names if (array := getattr(dataset, name)) is not None}
+    if dataset.target.dtype == object:  # Read back as one string a class, not one a row.
+        arrays["target"] = pa.array(dataset.target, pa.large_string()).dictionary_encode()
+    return pa.record_batch(arrays)

@@ -1,0 +1,125 @@
+"""From a `Dataset` to a `Schema` and to an encoded `Table`, a batch at a time."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from lsam.data import parsing
+from lsam.data.cells import PLACEHOLDERS, level_key
+from lsam.data.columns import LEFT_OUT, Column, fit_column, fit_columns, with_levels
+from lsam.data.dataset import Dataset
+from lsam.data.frames import Frame
+from lsam.data.labels import fit_classes
+from lsam.data.options import MAX_LEVELS
+from lsam.data.schema import Schema
+from lsam.data.shards import read_shards, write_shards
+from lsam.errors import InputError
+from lsam.table import Table
+
+SAMPLE_ROWS = 200_000
+SAMPLE_CELLS = 2**23
+FEW_CELLS = 100  # A sample with fewer filled cells than this says too little about a column.
+GATHERED_CELLS = 2_000
+
+
+def fit_schema(dataset: Dataset, rows: np.ndarray | None = None) -> Schema:
+    """Learn from the sorted `rows` alone, except that the classes are those of all rows.
+
+    In a large table a sample settles kinds and scaling; levels and gaps are still counted in every row.
+    """
+    names, n_rows = dataset.features.column_names, len(dataset if rows is None else rows)
+    if not n_rows:
+        raise InputError(f"{dataset.name} has no rows left to learn from.")
+    n_sampled = min(n_rows, SAMPLE_ROWS, SAMPLE_CELLS // len(names))
+    sample = np.sort(np.random.default_rng(0).choice(n_rows, n_sampled, replace=False))
+    sample = sample if rows is None else rows[sample]
+    columns = fit_columns(
+        Frame(dataset.features.read(sample)), dataset.categorical, dataset.options, dataset.file_rows[sample]
+    )
+    if n_sampled < n_rows:
+        columns = _counted(dataset, rows, _refit_sparse(dataset, rows, columns, n_sampled))
+    classes = np.empty(0)
+    if dataset.task == "classification":
+        classes = fit_classes(pa.array(dataset.target).unique().to_numpy(zero_copy_only=False))
+    return Schema.of(columns, named=True, task=dataset.task, classes=classes, options=dataset.options)
+
+
+def encode_rows(dataset: Dataset, schema: Schema, folder: Path, rows: np.ndarray | None = None) -> Table:
+    """Write the sorted `rows` as shards and open them. A large table needs `folder` while it is used."""
+
+    def encode(batch: pa.RecordBatch, own: np.ndarray | slice) -> Table:
+        roles = {"weights": dataset.weights, "groups": dataset.groups, "times": dataset.times}
+        distinct = pa.array(dataset.target[own]).dictionary_encode()
+        return replace(
+            schema.encode(batch, rows=dataset.file_rows[own]),
+            labels=schema.encode_labels(distinct.dictionary)[0][distinct.indices.to_numpy()],
+            **{name: array[own] for name, array in roles.items() if array is not None},
+        )
+
+    if rows is not None and not len(rows):
+        raise InputError(f"{dataset.name} has no rows left to encode.")
+    write_shards((encode(batch, own) for own, batch in _batches(dataset, rows)), folder)
+    return read_shards(folder)
+
+
+def _batches(
+    dataset: Dataset, rows: np.ndarray | None, names: list[str] | None = None
+) -> Iterator[tuple[np.ndarray | slice, pa.RecordBatch]]:
+    """Batches of the chosen rows, with their positions in the dataset."""
+    for span, batch in dataset.features.batches(rows, names):
+        yield span if rows is None else rows[span], batch
+
+
+def _refit_sparse(
+    dataset: Dataset, rows: np.ndarray | None, columns: list[Column], n_sampled: int
+) -> list[Column]:
+    """Fit the columns of which the sample held next to nothing on their first filled cells."""
+    found: dict[str, list[tuple[pa.Array, np.ndarray]]] = {
+        column.name: []
+        for column in columns
+        if (1 - column.missing_rate) * n_sampled < FEW_CELLS
+        or (column.levels and PLACEHOLDERS.issuperset(map(level_key, column.levels)))
+    }
+    for own, batch in _batches(dataset, rows, list(found)) if found else ():
+        for name, pieces in found.items():
+            if sum(len(cells) for cells, _ in pieces) < GATHERED_CELLS:
+                filled = parsing.filled_rows(batch[name], dataset.options)[:GATHERED_CELLS]
+                pieces.append((batch[name].take(filled), dataset.file_rows[own][filled]))
+
+    def refit(column: Column) -> Column:
+        if not any(len(cells) for cells, _ in found.get(column.name, ())):
+            return column
+        pieces, numbers = zip(*found[column.name], strict=True)
+        cells, declared = pa.chunked_array(pieces).combine_chunks(), column.name in dataset.categorical
+        mark = parsing.decimal_marks([cells], dataset.options)[0] or column.decimal
+        return fit_column(column.name, cells, dataset.options, mark, declared, np.concatenate(numbers))
+
+    return list(map(refit, columns))
+
+
+def _counted(dataset: Dataset, rows: np.ndarray | None, columns: list[Column]) -> list[Column]:
+    """The columns with the levels and missing rates of all the rows."""
+    options, n_rows = dataset.options, len(dataset if rows is None else rows)
+    texts = {column.name: Counter[str]() for column in columns if column.kind == "category"}
+    numeric = [column for column in columns if column.kind not in ("category", *LEFT_OUT)]
+    n_present = Counter[str]()
+    for own, batch in _batches(dataset, rows):
+        for column in numeric:
+            numbers = column.read(batch[column.name], options, rows=dataset.file_rows[own])
+            n_present[column.name] += len(batch) - int(np.isnan(numbers).sum())
+        for name, counts in texts.items():
+            if len(counts) <= 2 * MAX_LEVELS:  # Beyond that the column is refused, whatever else it holds.
+                counts.update(parsing.count_texts(batch[name]))
+
+    def counted(column: Column) -> Column:
+        if column.name in texts:
+            return with_levels(column, parsing.merge_levels(texts[column.name], column.name, options), n_rows)
+        if column.kind in LEFT_OUT:
+            return column
+        return replace(column, missing_rate=1 - n_present[column.name] / n_rows)
+
+    return list(map(counted, columns))
