@@ -1,0 +1,113 @@
+"""Imputers, fitted on the features of training rows alone. All but "none" hold both tables in memory."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Float
+
+from lsam.errors import InputError
+from lsam.table import Table
+
+Cells = Float[np.ndarray, "row feature"]  # NaN is a gap.
+
+IMPUTERS = ("none", "simple", "simple-flags", "iterative", "miceforest")
+MIN_MODELLED_ROWS = 10  # A column or a level seen less often than this is not worth a model.
+FOREST_ROUNDS = 3
+FOREST_TREES = 10
+FOREST_LEVELS = 16  # A forest grows trees for each level, so only the commonest are predicted.
+
+
+def impute(name: str, train: Table, test: Table, seed: int) -> tuple[Table, Table]:
+    """Fill every gap, except in columns that are empty in `train`.
+
+    What a model does not cover gets the mean or the mode. "simple-flags" appends a category, 1 for a
+    gap, for each column that has gaps in `train`.
+    """
+    if name not in IMPUTERS:
+        raise InputError(f"The imputer must be one of {', '.join(IMPUTERS)}, not {name!r}.")
+    if name == "none":
+        return train, test
+    train, test = train.take(slice(None)), test.take(slice(None))
+    if train.observed.all() and test.observed.all():
+        return train, test
+    pair = [np.where(table.observed, table.values, np.nan) for table in (train, test)]
+    typical = np.array([_typical(*own) for own in zip(pair[0].T, train.n_levels, strict=True)], np.float32)
+    if name in ("iterative", "miceforest"):
+        _fill_by_model(name, pair, train.n_levels, seed)
+    flagged = np.flatnonzero(train.observed.any(axis=0) & ~train.observed.all(axis=0))
+    if name != "simple-flags":
+        flagged = flagged[:0]
+
+    def finish(table: Table, cells: Cells) -> Table:
+        values = np.hstack([np.where(np.isnan(cells), typical, cells), ~table.observed[:, flagged]])
+        n_levels = table.n_levels + (2,) * len(flagged)
+        return replace(table, values=np.nan_to_num(values), observed=~np.isnan(values), n_levels=n_levels)
+
+    return finish(train, pair[0]), finish(test, pair[1])
+
+
+def _typical(column: np.ndarray, n_levels: int) -> float:
+    present = column[~np.isnan(column)]
+    if not len(present):
+        return np.nan
+    return float(np.bincount(present.astype(int)).argmax() if n_levels else present.mean(dtype=float))
+
+
+def _fill_by_model(name: str, pair: list[Cells], n_levels: Sequence[int], seed: int) -> None:
+    """Fill, in place, the gaps of the columns that vary and are observed often enough to be modelled."""
+    known = [cells.astype(float) for cells in pair]
+    columns = []
+    for index, count in enumerate(n_levels):
+        if count and name == "iterative":
+            continue
+        column = known[0][:, index]
+        if count:
+            counts = np.bincount(column[~np.isnan(column)].astype(int))
+            common = np.argsort(-counts, kind="stable")[:FOREST_LEVELS]
+            for cells in known:
+                cells[~np.isin(cells[:, index], common[counts[common] >= MIN_MODELLED_ROWS]), index] = np.nan
+        present = column[~np.isnan(column)]
+        if len(present) >= MIN_MODELLED_ROWS and present.min() < present.max():
+            columns.append(index)
+    if len(columns) < 2:
+        return
+    train, test = (cells[:, columns] for cells in known)
+    if name == "iterative":
+        guesses = _iterative(train, test, seed)
+    else:
+        guesses = _forest(train, test, [bool(n_levels[index]) for index in columns], seed)
+    for cells, guess in zip(pair, guesses, strict=True):
+        cells[:, columns] = np.where(np.isnan(cells[:, columns]), guess, cells[:, columns])
+
+
+def _iterative(train: Cells, test: Cells, seed: int) -> tuple[Cells, Cells]:
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+    from sklearn.impute import IterativeImputer
+
+    imputer = IterativeImputer(max_iter=10, n_nearest_features=10, random_state=seed % 2**32)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # Ten rounds are the method, converged or not.
+        return imputer.fit_transform(train), imputer.transform(test) if len(test) else test
+
+
+def _forest(train: Cells, test: Cells, is_category: Sequence[bool], seed: int) -> tuple[Cells, Cells]:
+    import pandas as pd
+    from miceforest import ImputationKernel
+
+    names = [f"x{index}" for index in range(train.shape[1])]
+    types = {
+        name: pd.CategoricalDtype(np.unique(column[~np.isnan(column)])) if category else float
+        for name, column, category in zip(names, train.T, is_category, strict=True)
+    }
+    frames = [pd.DataFrame(cells, columns=names).astype(types) for cells in (train, test)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Advice on rare levels and fragmented frames, once a column.
+        # Unless every column is listed, one with gaps only in `test` gets no model.
+        kernel = ImputationKernel(frames[0], variable_schema=names, random_state=seed % 2**32)
+        kernel.mice(FOREST_ROUNDS, num_iterations=FOREST_TREES, num_threads=1)
+        if np.isnan(test).any():
+            test = kernel.impute_new_data(frames[1]).complete_data().to_numpy(float)
+        return kernel.complete_data().to_numpy(float), test
