@@ -7,6 +7,8 @@ from typing import Any
 
 from lsam.errors import InputError
 
+# Raise this when a setting comes to train another model: studies then compute their cells again.
+REVISION = 1
 OPTIMIZERS = ("adam", "adabelief", "sgd")
 CHOICES = {"optimizer": OPTIMIZERS, "precision": ("auto", "float32", "bfloat16")}
 POSITIVE = ("d_model", "n_rounds", "steps", "learning_rate", "gain", "drop_prior")
@@ -26,7 +28,7 @@ class Setting:
     batch_size: int = 0  # 0 follows the size of the table.
     precision: str = "auto"
 
-    steps: int = 300  # For 1,000 rows with the default preset; see `Setting.budget`.
+    steps: int = 350  # For 1,000 rows with the default preset; see `Setting.budget`.
     learning_rate: float = 0.012
     scale_rate: float = 0.1
     weight_decay: float = 0.7
@@ -67,7 +69,7 @@ class Setting:
         """The most steps to take on a table of this many rows."""
         if self.is_paper:  # The paper's 5,000 steps, or 50 epochs of its 80% where that is more.
             return max(self.steps, round(self.steps / 100 * 0.8 * n_rows / self.batch(n_rows)))
-        return round(self.steps * math.sqrt(max(n_rows, 100) / 1000))
+        return round(self.steps * (max(n_rows, 100) / 1000) ** 0.55)
 
 
 PAPER = Setting(
@@ -88,7 +90,18 @@ PAPER = Setting(
 BASES = {"default": Setting(), "paper": PAPER}
 
 # What each preset trains and blends, as changes to its base.
-PORTFOLIOS: dict[str, tuple[dict[str, Any], ...]] = {"default": ({},), "paper": ({},)}
+PORTFOLIOS: dict[str, tuple[dict[str, Any], ...]] = {
+    "default": (
+        {},
+        # Long and heavily dropped out, for noisy features that stand in for each other.
+        {"steps": 700, "drop_prior": 0.45, "reconstruction": 3.0, "weight_decay": 1.5},
+        # Sparse and lightly dropped out, for a few thresholds that decide the outcome.
+        {"steps": 500, "drop_prior": 0.12, "sparsity": 1e-4},
+        # Nearly linear, and blind to which cells are missing.
+        {"steps": 250, "sharp": 0.3, "smooth": 0.2, "bin_overlap": 2, "missing_flags": False},
+    ),
+    "paper": ({},),
+}
 
 
 def make_setting(preset: str, changes: Mapping[str, Any]) -> Setting:

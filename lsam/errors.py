@@ -11,3 +11,7 @@ class DivergedError(InputError):
 
 class StorageError(InputError):
     """Storage cannot be read or written. That is no fault of the work in hand, which can be resumed."""
+
+
+class DamagedError(InputError):
+    """A file that we wrote is no longer whole."""

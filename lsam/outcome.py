@@ -62,3 +62,10 @@ class Outcome:
             return self.loss(factor * outputs, labels, weights) + prior
 
         return float(minimize_scalar(objective, bounds=(0.02, 3), options={"xatol": 0.005}).x)
+
+    def judge(
+        self, outputs: Outputs, labels: np.ndarray, weights: np.ndarray | None, calibrated: bool
+    ) -> float:
+        """The loss that stops and ranks models. Overconfidence is no fault in one that will be calibrated."""
+        factor = self.sharpness(outputs, labels, weights) if calibrated else 1.0
+        return self.loss(factor * outputs, labels, weights)

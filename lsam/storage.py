@@ -1,5 +1,6 @@
 """Digests, versioned JSON, and writes that either finish or leave the old contents alone."""
 
+import errno
 import hashlib
 import json
 import shutil
@@ -9,7 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lsam.errors import InputError
+from lsam.errors import DamagedError, InputError
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def digest(*parts: Any) -> str:
@@ -41,19 +44,27 @@ def atomic(path: Path) -> Iterator[Path]:
         shutil.rmtree(staging)
 
 
+def to_json(kind: str, version: int, contents: dict[str, Any]) -> bytes:
+    return json.dumps({"format": kind, "version": version, **contents}, indent=1).encode()
+
+
+def from_json(data: bytes, kind: str, version: int, name: object) -> dict[str, Any]:
+    """Read what `to_json` wrote, in this version of the format or an earlier one."""
+    try:
+        contents = json.loads(data)
+    except ValueError as error:
+        raise DamagedError(f"{name} is damaged: {error}.") from error
+    if not isinstance(contents, dict) or contents.get("format") != kind:
+        raise InputError(f"{name} is not in the {kind} format.")
+    if contents["version"] > version:
+        raise InputError(f"{name} has format version {contents['version']}; upgrade lsam to open it.")
+    return contents
+
+
 def write_json(path: Path, kind: str, version: int, contents: dict[str, Any]) -> None:
     with atomic(path) as new:
-        new.write_text(json.dumps({"format": kind, "version": version, **contents}, indent=1), "utf-8")
+        new.write_bytes(to_json(kind, version, contents))
 
 
 def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
-    """Read what `write_json` wrote, in this version of the format or an earlier one."""
-    try:
-        contents = json.loads(path.read_text("utf-8"))
-    except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}.") from error
-    if not isinstance(contents, dict) or contents.get("format") != kind:
-        raise InputError(f"{path} is not in the {kind} format.")
-    if contents["version"] > version:
-        raise InputError(f"{path} has format version {contents['version']}; upgrade lsam to open it.")
-    return contents
+    return from_json(path.read_bytes(), kind, version, path)

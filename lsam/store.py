@@ -85,6 +85,9 @@ class Store:
 
         self._try("written", attempt)
 
+    def exists(self, name: str) -> bool:
+        return self._info(name).type != fs.FileType.NotFound
+
     def sizes(self, folder: str = "", recursive: bool = True) -> dict[str, int]:
         """The size of each file in a folder, by its name within that folder."""
         base = self._path(folder)
@@ -100,7 +103,7 @@ class Store:
 
     def download(self, name: str, destination: Path) -> None:
         """Copy a file or a folder out."""
-        info = self._try("read", lambda: self.fs.get_file_info(self._path(name)))
+        info = self._info(name)
         if info.type == fs.FileType.NotFound:
             raise InputError(f"{self.location.partition('?')[0]}/{name}".rstrip("/") + " does not exist.")
         with storage.atomic(destination) as new:
@@ -111,6 +114,9 @@ class Store:
     def _copy_out(self, path: str, destination: Path) -> None:
         with self.fs.open_input_stream(path, compression=None) as source, destination.open("wb") as file:
             shutil.copyfileobj(source, file, BUFFER_BYTES)
+
+    def _info(self, name: str) -> fs.FileInfo:
+        return self._try("read", lambda: self.fs.get_file_info(self._path(name)))
 
     def _path(self, name: str) -> str:
         return f"{self.root}/{name}".rstrip("/")

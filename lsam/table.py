@@ -1,5 +1,6 @@
 """The encoded table that every method trains on and predicts from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -65,3 +66,12 @@ class Split:
 
     train: Int[np.ndarray, " train"]
     held: Int[np.ndarray, " held"]
+
+
+def pooled(splits: Sequence[Split], parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Join arrays over each split's held-out rows into one, in the order of the table."""
+    return np.concatenate(parts)[np.argsort(np.concatenate([split.held for split in splits]))]
+
+
+def held_rows(splits: Sequence[Split]) -> Int[np.ndarray, " held"]:
+    return pooled(splits, [split.held for split in splits])

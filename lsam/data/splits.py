@@ -5,6 +5,7 @@ import numpy as np
 from lsam.errors import InputError
 from lsam.table import Split, Table
 
+N_FOLDS = 5
 MAX_CROSS_VALIDATED = 100_000  # Past this many rows, one held-out set judges as well as five.
 MAX_HELD = 50_000
 
@@ -28,6 +29,15 @@ def validation_splits(table: Table, n_folds: int, seed: int) -> list[Split]:
         return _forward_folds(table.times, table.groups, 1, share=1 / n_parts)
     fold = _assign(table, n_parts, np.random.default_rng(seed))
     return [_split(fold != fold.min(), fold == fold.min())]
+
+
+def blend_splits(table: Table, n_models: int, n_folds: int, seed: int) -> list[tuple[list[Split], int]]:
+    """Splits and a seed for each model. All hold out the same rows in the end, so they can be blended."""
+    seeds = np.random.SeedSequence(seed).generate_state(n_models).tolist()
+    first = validation_splits(table, n_folds, seeds[0])
+    # Where the folds cover the table, each model can have its own: the members then differ more.
+    covers = sum(len(split.held) for split in first) == len(table)
+    return [(validation_splits(table, n_folds, own) if covers else first, own) for own in seeds]
 
 
 def _split(train: np.ndarray, held: np.ndarray) -> Split:

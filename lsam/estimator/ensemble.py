@@ -64,7 +64,7 @@ class Ensemble:
         """Probabilities or outcomes. A cell that is not `visible` is hidden as dropout hides it."""
         n_outputs, blocks = len(self.outcome.base), []
         for rows in self._blocks(len(table)):
-            outputs = {}
+            outputs: dict[int, np.ndarray] = {}
             for indices, settings in self._stacks:
                 own = self._run(indices[0], "outputs", settings, table, visible, rows)
                 outputs.update(zip(indices, own[..., :n_outputs], strict=True))

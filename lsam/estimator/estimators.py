@@ -110,7 +110,7 @@ class _LSAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.validation_scores_ = ensemble.scores
         learned = dict(zip(schema.features, ensemble.drop_probabilities(len(schema.features)), strict=True))
         self.drop_probabilities_ = np.array([learned.get(column.name, 1.0) for column in schema.columns])
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if schema.named:
             self.feature_names_in_ = np.array([column.name for column in schema.columns], object)
         if schema.task == "classification":

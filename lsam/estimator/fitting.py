@@ -9,7 +9,7 @@ import numpy as np
 
 from lsam import metrics
 from lsam.config import Setting
-from lsam.data.splits import validation_splits
+from lsam.data.splits import N_FOLDS, blend_splits
 from lsam.errors import DivergedError
 from lsam.estimator.blend import Blend
 from lsam.estimator.ensemble import Ensemble, Fitted
@@ -18,23 +18,14 @@ from lsam.table import Table
 from lsam.training import devices as placing
 from lsam.training.loop import Plan, State, Trainer
 
-N_FOLDS = 5
-
 
 def make_plans(
     table: Table, settings: Sequence[Setting], seed: int, n_folds: int | None = None
 ) -> list[Plan]:
-    """Every plan holds out the same rows in the end, so that they can be blended."""
     # The paper trains one network, and stops it on a fifth of the rows.
     n_folds = n_folds or (1 if all(setting.is_paper for setting in settings) else N_FOLDS)
-    seeds = np.random.SeedSequence(seed).generate_state(len(settings)).tolist()
-    first = validation_splits(table, n_folds, seeds[0])
-    # Where the folds cover the table, each setting can have its own: the members then differ more.
-    covers = sum(len(split.held) for split in first) == len(table)
-    return [
-        Plan(setting, validation_splits(table, n_folds, own) if covers else first, own)
-        for setting, own in zip(settings, seeds, strict=True)
-    ]
+    splits = blend_splits(table, len(settings), n_folds, seed)
+    return [Plan(setting, *own) for setting, own in zip(settings, splits, strict=True)]
 
 
 def fit_ensemble(
@@ -67,12 +58,12 @@ def fit_ensemble(
         for plan, best, constants in zip(pack, state.best, trainer.constants, strict=True):
             if np.isfinite(best.loss):
                 fitted = Fitted(plan.setting, trainer.program.architecture, best.weights, constants)
-                results[plan] = fitted, best.outputs[np.argsort(plan.held)]
+                results[plan] = fitted, best.outputs
     if not results:
         raise DivergedError("Training diverged with every setting; lower learning_rate.")
     parts, outputs = zip(*(results[plan] for plan in plans if plan in results), strict=True)
 
-    outcome, held = Outcome.fit(table), table.take(np.sort(plans[0].held))
+    outcome, held = Outcome.fit(table), table.take(plans[0].held)
     as_published = all(part.setting.is_paper for part in parts)
     blend = Blend.plain(outcome, len(parts)) if as_published else Blend.fit(outcome, outputs, held)
     predictions = blend.predict(outcome, [own[None] for own in outputs])

@@ -17,7 +17,7 @@ from lsam.model.basis import N_SLOTS, expand, fit_basis
 from lsam.model.weights import Layer
 from lsam.table import Table
 
-PRIOR_STRENGTH = 0.01
+PRIOR_STRENGTH = 0.003
 UNIT_WEIGHT = float(np.log(np.e - 1))  # The score at which softplus is 1.
 
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,9 @@ from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 MAX_CACHE_BYTES = 2**30
+MAX_LOADED_PROGRAMS = 32
+
+_loaded: set[Hashable] = set()
 
 
 class Layout:
@@ -60,3 +63,11 @@ def keep_compiled_programs() -> None:
         # With a size limit, JAX also locks the folder against other processes.
         jax.config.update("jax_compilation_cache_max_size", MAX_CACHE_BYTES)
         compilation_cache.reset_cache()  # An earlier compilation has settled that there is no cache.
+
+
+def limit_loaded_programs(program: Hashable) -> None:
+    """Each loaded program holds hundreds of memory maps, and Linux ends a process that has 65,530."""
+    _loaded.add(program)
+    if len(_loaded) > MAX_LOADED_PROGRAMS:
+        jax.clear_caches()
+        _loaded.clear()

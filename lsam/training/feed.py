@@ -93,13 +93,13 @@ class Feed:
         # Rounded up, so that folds and tables of about one size share the compiled gather.
         n_rows = self.window_rows if self.window_rows > 2**16 else 4 ** -(-self.window_rows.bit_length() // 2)
         n_features = self.program.architecture.n_features
-        window = Batch(
+        arrays = (
             pad(table.values, n_features),
             pad(table.observed, n_features),
             self.outcome.targets(table.y).astype(np.float32),
             (table.row_weights / self.mean_weight).astype(np.float32),
         )
-        return self.layout.put(jax.tree.map(lambda array: pad(array, n_rows, axis=0), window))
+        return Batch(*self.layout.put([pad(array, n_rows, axis=0) for array in arrays]))
 
 
 def _positions_of(train: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from lsam.config import Setting
 from lsam.model.architecture import Architecture, pad
 from lsam.model.network import Tree, fit_constants, initial_weights
 from lsam.outcome import Outcome
-from lsam.table import Split, Table
+from lsam.table import Split, Table, held_rows, pooled
 from lsam.training import devices as placing
 from lsam.training.feed import CHUNK_STEPS, Feed
 from lsam.training.step import Program, Weights, held_out_outputs, initial_state, make_member, train_chunk
@@ -31,9 +32,9 @@ class Plan:
     splits: Sequence[Split]
     seed: int
 
-    @property
+    @cached_property
     def held(self) -> np.ndarray:
-        return np.concatenate([split.held for split in self.splits])
+        return held_rows(self.splits)
 
     def program(self, table: Table) -> Program:
         setting = self.setting
@@ -76,6 +77,7 @@ class Trainer:
         placing.keep_compiled_programs()
         self.table, self.plans = table, plans
         (self.program,) = {plan.program(table) for plan in plans}
+        placing.limit_loaded_programs(self.program)
         self.outcome = Outcome.fit(table)
         self.checks = [plan.checks(table) for plan in plans]
         sample = table.sample(SAMPLE_ROWS)
@@ -164,15 +166,12 @@ class Trainer:
         """Keep the weights if they are the best yet, and decide whether the plan goes on."""
         plan, own, budget = self.plans[index], self.slices[index], self.checks[index][-1]
         parts = zip(all_outputs[own, :, : len(self.outcome.base)], plan.splits, strict=True)
-        outputs = np.concatenate([member[: len(split.held)] for member, split in parts])
+        outputs = pooled(plan.splits, [member[: len(split.held)] for member, split in parts])
         if not np.isfinite(outputs).all():
             return best._replace(progress=1.0, diverged=True)
 
-        held = plan.held
-        truth = self.table.y[held], self.table.row_weights[held]
-        # The default is calibrated afterwards, so overconfidence alone is no reason to stop.
-        factor = 1.0 if plan.setting.is_paper else self.outcome.sharpness(outputs, *truth)
-        loss = self.outcome.loss(factor * outputs, *truth)
+        labels, row_weights = self.table.y[plan.held], self.table.row_weights[plan.held]
+        loss = self.outcome.judge(outputs, labels, row_weights, calibrated=not plan.setting.is_paper)
         if loss < best.loss:
             best = Best(loss, step, placing.to_host(weights.average, own), outputs)
         if plan.setting.is_paper:

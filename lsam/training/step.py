@@ -55,7 +55,7 @@ class Member(NamedTuple):
     decays: dict[str, np.ndarray]
     averaging: Float[np.ndarray, ""]
     n_steps: Float[np.ndarray, ""]
-    key: UInt32[np.ndarray, " 2"]
+    key: UInt32[Array, " 2"]
 
 
 class Weights(NamedTuple):
@@ -84,7 +84,7 @@ def make_member(
     decays = dict(embedding=decay, head=decay * setting.head_decay, query=decay)
     base = pad(outcome.base - NOT_A_CLASS, n_outputs) + NOT_A_CLASS
     numbers = jax.tree.map(np.float32, (base, rates, decays, setting.averaging, n_steps))
-    return Member(constants, *numbers, key)
+    return Member._make((constants, *numbers, key))
 
 
 def initial_state(program: Program, weights: Tree) -> Weights:

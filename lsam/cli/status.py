@@ -1,0 +1,124 @@
+"""`lsam status`: a study's progress, failures and best trials, while it runs or afterwards."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+from collections import Counter
+from pathlib import Path
+from statistics import geometric_mean
+from typing import TYPE_CHECKING, Any, TextIO
+
+from lsam.cli.display import print_table
+from lsam.cli.options import Commands
+
+if TYPE_CHECKING:
+    from lsam.study.records import Records
+    from lsam.study.results import Results
+
+MAX_ROWS = 40
+
+
+def add_command(commands: Commands) -> None:
+    summary = "a study's progress, failures and best trials"
+    parser = commands.add_parser("status", help=f"show {summary}", description=f"Show {summary}.")
+    parser.add_argument("folder", metavar="DIR", help="the --out of lsam grid or lsam tune")
+    parser.add_argument("--json", action="store_true", help="print all of it as JSON")
+    parser.add_argument("--tensorboard", metavar="LOGDIR", help="also write the trials' learning curves here")
+    parser.set_defaults(handler=show)
+
+
+def show(args: argparse.Namespace) -> None:
+    from lsam.store import Store
+    from lsam.study.records import Records
+    from lsam.study.results import status
+
+    records = Records(Store(args.folder, patience=0))
+    state = status(records)
+    if args.tensorboard:
+        _write_curves(records, Path(args.tensorboard).expanduser())
+    if args.json:
+        print(json.dumps(state, indent=1))
+        return
+    for kind in ("trials", "cells"):
+        counts = [f"{count:,} {name}" for name, count in state[kind].items() if name != "total"]
+        print(f"{state[kind]['total']:,} {kind}: {', '.join(counts)}")
+    print()
+    rows = [
+        (
+            _name(search),
+            f"{sum(n for own, n in search['trials'].items() if own not in ('running', 'waiting')):,}",
+            *((search["best"]["number"], f"{search['best']['loss']:.4f}") if search["best"] else ("", "")),
+        )
+        for search in state["searches"]
+    ]
+    if rows:
+        title = "Searches" + f" (the first {MAX_ROWS}; --json has all)" * (len(rows) > MAX_ROWS)
+        print_table(title, ["search", "trials ended", "best trial", "its held-out loss"], rows[:MAX_ROWS])
+    print_failures(state["failures"])
+
+
+def print_failures(failures: list[dict[str, Any]], file: TextIO | None = None) -> None:
+    """One line for each distinct error."""
+    kinds = [("trial" if "trial" in failure else "cell", failure["error"]) for failure in failures]
+    example = dict(zip(kinds, failures, strict=True))
+    rows = [(key[0], n, _name(example[key]), key[1]) for key, n in Counter(kinds).most_common(MAX_ROWS)]
+    if rows:
+        print_table("Failures", ["what", "count", "such as", "error"], rows, file)
+
+
+def print_means(results: Results) -> None:
+    """A row per condition and a column per method, and each method's loss over the last one's."""
+    means = results.means()
+    methods = list(dict.fromkeys(cell["labels"]["method"] for cell in results.outline["cells"]))
+    n_folds = 1 + max(cell["labels"]["fold"] for cell in results.outline["cells"])
+    for loss, other, title in (("nll", "accuracy", "Test NLL (accuracy)"), ("rmse", "r2", "Test RMSE (R²)")):
+        own = {key: row for key, row in means.items() if any(loss in mean for mean in row.values())}
+        rows = [
+            [*key, *(_cell(row.get(m), loss, other, n_folds) for m in methods)] for key, row in own.items()
+        ]
+        whole = [row for row in own.values() if all(row.get(m, {}).get("folds") == n_folds for m in methods)]
+        if whole and len(methods) > 1:
+            ratios = [
+                [(row[m][loss] + 1e-12) / (row[methods[-1]][loss] + 1e-12) for row in whole] for m in methods
+            ]
+            rows.append([f"over {methods[-1]}", "", "", *(f"{geometric_mean(each):.3f}" for each in ratios)])
+        if rows:
+            print_table(
+                f"{title}, mean of {n_folds} folds", ["dataset", "missingness", "imputer", *methods], rows
+            )
+
+
+def _cell(mean: dict[str, Any] | None, loss: str, other: str, n_folds: int) -> str:
+    if mean is None:
+        return ""
+    figure = f"{mean[loss]:.4f}" if loss == "nll" else f"{mean[loss]:.5g}"
+    return f"{figure} ({mean[other]:.3f})" + f", {mean['folds']} of {n_folds} folds" * (
+        mean["folds"] < n_folds
+    )
+
+
+def _name(labels: dict[str, Any]) -> str:
+    parts = [
+        labels[name] for name in ("dataset", "missingness", "imputer", "method") if labels[name] != "none"
+    ]
+    return " ".join([*parts, f"fold {labels['fold']}"])
+
+
+def _write_curves(records: Records, folder: Path) -> None:
+    """A TensorBoard run for each trial, whose one file the next export replaces."""
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.record_writer import RecordWriter
+    from tensorboardX.summary import scalar
+
+    from lsam.study.results import Results, read_trials
+
+    for search, trials in read_trials(records, Results.read(records).outline):
+        for trial in (trial for trial in trials if "curve" in trial):
+            run = folder / re.sub(r"[^\w-]+", "_", _name(search["labels"])) / str(trial["number"])
+            run.mkdir(parents=True, exist_ok=True)
+            writer = RecordWriter(str(run / "events.out.tfevents.lsam"))
+            for step, loss in trial["curve"]:
+                writer.write(Event(step=step, summary=scalar("held_out_loss", loss)).SerializeToString())
+            writer.close()

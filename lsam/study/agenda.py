@@ -1,0 +1,183 @@
+"""Which job may run next, given what the store holds and what has just finished. It needs no Ray.
+
+A cell waits for its prepared fold and its search's winner; a search waits for its fold. Nothing else
+waits, so cells of one table run beside the trials of another.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+from functools import partial
+
+from lsam import storage
+from lsam.errors import StorageError
+from lsam.methods import checkpoints
+from lsam.methods.registry import get_method
+from lsam.study.folds import Fold
+from lsam.study.jobs import Cell, Choose, FinalModel, Job, Message, Prepare, Trial
+from lsam.study.plan import CellPlan, Plan, SearchPlan
+from lsam.study.records import Record, Records, has_arrays
+from lsam.study.search import Search
+
+Waiter = Callable[[str | None], None]  # Takes the reason why what it waited for failed, if it did.
+
+
+class Agenda:
+    def __init__(self, plan: Plan, records: Records) -> None:
+        self.plan, self.records = plan, records
+        self.n_cells_left = len({cell.name for cell in plan.cells})
+        self.n_failed = 0
+        self.n_trials_left = 0
+        self._ready: dict[bool, deque[Job]] = {True: deque(), False: deque()}  # By `accelerated`.
+        self._open: dict[bool, deque[Search]] = {True: deque(), False: deque()}
+        self._searches: dict[str, Search] = {}
+        self._waiters: dict[str, list[Waiter]] = defaultdict(list)
+        self._sizes = records.sizes("cells")
+        self._cells = records.get_many(cell.name for cell in plan.cells if f"{cell.name}.json" in self._sizes)
+        self._winners = records.get_many(search.winner for search in plan.searches.values())
+        self._failures = set(records.sizes("failures"))
+        self._prepared = {f"folds/{name[:-5]}" for name in records.store.sizes("folds", recursive=False)}
+
+        for search in plan.searches.values():
+            if search.winner not in self._winners:
+                self._add_search(search)
+        for cell in {cell.name: cell for cell in plan.cells}.values():
+            if cell.search and cell.search.winner not in self._winners:
+                self._waiters[cell.search.winner].append(partial(self._after_search, cell))
+            else:
+                self._after_search(cell, None)
+
+    @property
+    def finished(self) -> bool:
+        return not self.n_cells_left
+
+    def next_job(self, accelerated: bool, n_workers: int) -> Job | None:
+        """Trials rotate over as many searches as there are workers, so each proposal has fresh results."""
+        ready, searches = self._ready[accelerated], self._open[accelerated]
+        if ready:
+            return ready.popleft()
+        if not searches:
+            return None
+        search = searches.popleft()
+        job = search.start()
+        if search.waiting:
+            searches.insert(min(n_workers, len(searches)), search)
+        return job
+
+    def hear(self, job: Job, message: Message) -> bool:
+        """Take a job's message, and say whether the job is over."""
+        if "halt" in message:
+            raise StorageError(message["halt"])
+        if "paused" in message:
+            return True
+        if isinstance(job, Trial):
+            name, _, number = job.name.rpartition("/")
+            search = self._searches[name]
+            if not search.hear(int(number), message):
+                return False
+            self.n_trials_left -= 1
+            self._choose_if_over(search)
+        else:
+            record = message.get("record")
+            spent = {"seconds": message["seconds"], "resumed_steps": message["resumed_steps"]}
+            self._settle(job.name, record and record | spent, message.get("error"))
+        for name in message["checkpoints"]:
+            self.records.store.delete(name)
+        return True
+
+    def sweep(self) -> None:
+        """Delete the checkpoints of this study's jobs that a killed driver had no time to."""
+        own = tuple(
+            name.replace("/", "-") for name in (*self.plan.searches, *(c.name for c in self.plan.cells))
+        )
+        for name in self.records.store.sizes(checkpoints.FOLDER):
+            if name.startswith(own):
+                self.records.store.delete(f"{checkpoints.FOLDER}/{name}")
+
+    def _add_search(self, plan: SearchPlan) -> None:
+        sizes = self.records.sizes(plan.name)
+        stored = list(self.records.get_many(name[:-5] for name in sizes if name.endswith(".json")).values())
+        # If nothing worked, the cause may have been mended since.
+        hopeless = not any(trial["state"] == "finished" for trial in stored)
+        for trial in stored:
+            lost = trial["state"] == "finished" and not has_arrays(trial, sizes)
+            if lost or (hopeless and trial["state"] == "failed"):
+                trial["state"] = "running"
+        search = self._searches[plan.name] = Search(plan, self.records, stored)
+        self.n_trials_left += search.n_open
+
+        def begin(error: str | None) -> None:
+            if error:
+                self.n_trials_left -= search.n_open
+                self._settle(plan.winner, None, error)
+            elif search.waiting:
+                self._open[get_method(plan.method).accelerated].append(search)
+            else:
+                self._choose_if_over(search)
+
+        self._need(plan.fold, begin)
+
+    def _choose_if_over(self, search: Search) -> None:
+        if search.n_open:
+            return
+        plan = self._searches.pop(search.plan.name).plan
+        if candidates := search.candidates():
+            self._ready[False].appendleft(Choose(name=plan.winner, fold=plan.fold, trials=tuple(candidates)))
+        else:
+            self._settle(plan.winner, None, f"No trial finished. The first: {search.trials[0].get('error')}")
+
+    def _after_search(self, cell: CellPlan, error: str | None) -> None:
+        if error:
+            self._settle(cell.name, None, error)
+            return
+        settings = self._winners[cell.search.winner]["settings"] if cell.search else cell.defaults
+        stored = self._cells.get(cell.name)
+        if stored and stored["settings"] == settings and self._is_whole(stored):
+            self.n_cells_left -= 1
+            return
+        kind = partial(FinalModel, roles=cell.roles) if cell.roles else Cell
+        job = kind(
+            name=cell.name,
+            fold=cell.fold,
+            method=cell.method,
+            settings=tuple(settings),
+            inner_folds=cell.inner_folds,
+        )
+        ready = self._ready[job.accelerated]
+        self._need(
+            cell.fold, lambda error: self._settle(job.name, None, error) if error else ready.append(job)
+        )
+
+    def _is_whole(self, cell: Record) -> bool:
+        if "arrays" in cell:
+            return has_arrays(cell, self._sizes)
+        # A later search in this folder may have left another model.
+        description = self.records.store.read(f"{FinalModel.FOLDER}/model.json") or b""
+        same = storage.digest(description.decode(errors="replace")) == cell["description"]
+        return same and self.records.store.sizes(FinalModel.FOLDER) == cell["files"]
+
+    def _need(self, fold: Fold, waiter: Waiter) -> None:
+        if fold.name in self._prepared:
+            waiter(None)
+            return
+        if fold.name not in self._waiters:
+            self._ready[False].append(Prepare(name=fold.name, fold=fold))
+        self._waiters[fold.name].append(waiter)
+
+    def _settle(self, name: str, record: Record | None, error: str | None) -> None:
+        """Store how a fold, a search or a cell ended, and release what waited for it."""
+        kind = name.partition("/")[0]
+        if record:
+            self.records.put(name, record)
+        if kind == "folds" and not error:
+            self._prepared.add(name)
+        elif kind == "winners" and record:
+            self._winners[name] = record
+        elif kind == "cells":
+            self.n_cells_left -= 1
+            if error:
+                self.n_failed += 1
+                self.records.put(f"failures/{name}", {"error": error})
+            elif f"failures/{name}.json" in self._failures:
+                self.records.store.delete(f"failures/{name}.json")
+        for waiter in self._waiters.pop(name, []):
+            waiter(error)

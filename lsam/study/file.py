@@ -1,0 +1,146 @@
+"""The study file: which tables, gaps, imputers and methods to compare."""
+
+import difflib
+import tomllib
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from lsam.data.gaps import Mechanism
+from lsam.data.options import ReadOptions
+from lsam.data.schema import Task
+from lsam.data.sources import Source
+from lsam.errors import InputError
+from lsam.methods.imputers import IMPUTERS
+from lsam.methods.protocol import Choices, Space
+from lsam.methods.registry import get_method
+
+Share = Annotated[float, Field(gt=0, le=1)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+
+class TableEntry(_Section):
+    path: str
+    name: str | None = None
+    target: str | None = None
+    task: Task | None = None
+    groups: str | None = None
+    time: str | None = None
+    weight: str | None = None
+    drop: list[str] = []
+    categorical: list[str] = []
+    encoding: str | None = None
+    separator: str | None = None
+    header: bool = True
+    missing: list[str | int | float] = []
+    sheet: str | None = None
+    decimal: str | None = None
+    day_first: bool | None = None
+
+    def source(self, folder: Path) -> Source:
+        """A relative path starts from the study file's folder, or failing that from the current one."""
+        given = self.model_dump(exclude={"path", "name"})
+        given = {name: tuple(value) if isinstance(value, list) else value for name, value in given.items()}
+        options = ReadOptions(**{field.name: given.pop(field.name) for field in fields(ReadOptions)})
+        beside = folder / self.path
+        return Source(str(beside) if beside.exists() else self.path, options=options, **given)
+
+
+class Study(_Section):
+    """docs/studies.md explains each key."""
+
+    datasets: list[TableEntry] = Field(min_length=1)
+    missingness: list[Mechanism] = Field(["none"], min_length=1)
+    imputers: list[str] = Field(["none"], min_length=1)
+    methods: list[str] = Field(["lsam", "lightgbm"], min_length=1)
+    folds: int = Field(4, ge=2)
+    trials: int = Field(20, ge=0)
+    inner_folds: int | None = Field(None, ge=1)
+    seed: int = Field(0, ge=0)
+    gap_rate: Share = 0.4
+    column_share: Share = 0.4
+    corrupt: Literal["all", "train"] = "all"
+    gaps_in: Literal["complete", "all"] = "complete"
+    search_each_condition: bool = False
+    asha: bool = True
+    settings: dict[str, Choices] = {}
+    space: dict[str, Space] = {}
+
+    @field_validator("datasets", mode="before")
+    @classmethod
+    def _paths_alone(cls, entries: Any) -> Any:
+        if not isinstance(entries, list):
+            return entries
+        return [{"path": entry} if isinstance(entry, str) else entry for entry in entries]
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        for key in ("missingness", "imputers", "methods"):
+            if len(set(names := getattr(self, key))) < len(names):
+                raise InputError(f"{key} names something twice.")
+        if unknown := [name for name in self.imputers if name not in IMPUTERS]:
+            raise InputError(f"Unknown imputer {unknown[0]!r}; choose from {', '.join(IMPUTERS)}.")
+        if unused := [name for name in (*self.settings, *self.space) if name not in self.methods]:
+            raise InputError(f"There are settings or a space for {unused[0]!r}, which is not in methods.")
+        for name in self.methods:
+            self.defaults(name)
+            for key, options in self.space.get(name, {}).items():
+                for value in _extremes(f"space.{name}.{key}", options):
+                    get_method(name).complete({**self.settings.get(name, {}), key: value})
+        return self
+
+    def defaults(self, method: str) -> list[Choices]:
+        """The method's own settings, under the study's fixed ones."""
+        own = get_method(method)
+        whole = [own.complete({**setting, **self.settings.get(method, {})}) for setting in own.defaults]
+        return [setting for index, setting in enumerate(whole) if setting not in whole[:index]]
+
+    def search_space(self, method: str) -> Space:
+        """The method's own, less what the study fixes, under the study's ranges."""
+        fixed = self.settings.get(method, {})
+        own = {name: options for name, options in get_method(method).space.items() if name not in fixed}
+        return own | self.space.get(method, {})
+
+
+def _extremes(where: str, options: list[Any] | dict[str, Any]) -> list[Any]:
+    if isinstance(options, list) and options:
+        return options
+    if isinstance(options, dict) and set(options) - {"log"} == {"low", "high"}:
+        low, high = bounds = [options["low"], options["high"]]
+        numbers = all(isinstance(bound, int | float) for bound in bounds)
+        if numbers and low <= high and (low > 0 or not options.get("log")):
+            return bounds
+    raise InputError(f"{where} must be a list of choices, or low <= high with an optional log (and low > 0).")
+
+
+def read_study(path: Path) -> Study:
+    if not path.is_file():
+        raise InputError(f"The study file {path} does not exist.")
+    try:
+        return Study.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
+    except ValidationError as error:
+        raise InputError(f"{path}: {_explain(error)}") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+
+
+def _explain(error: ValidationError) -> str:
+    # A misspelled key also shows as a missing one, and the spelling is the better clue.
+    first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    where = ".".join(map(str, first["loc"]))
+    if first["type"] == "extra_forbidden":
+        known = (Study if len(first["loc"]) == 1 else TableEntry).model_fields
+        close = difflib.get_close_matches(str(first["loc"][-1]), known, n=1)
+        return f"unknown key {where!r}; " + (
+            f"did you mean {close[0]!r}?" if close else f"use {', '.join(known)}."
+        )
+    if first["type"] == "value_error":
+        return str(first["ctx"]["error"])
+    if first["type"] == "missing":
+        return f"the key {where!r} is missing."
+    return f"{where}: {first['msg']}, not {first['input']!r}."

@@ -1,0 +1,139 @@
+"""Prepared folds: a table split, given gaps, encoded and imputed once for all methods."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import numpy as np
+from filelock import FileLock
+
+from lsam import storage
+from lsam.data.dataset import Dataset, read_dataset, write_dataset
+from lsam.data.encoding import encode_rows, fit_schema
+from lsam.data.gaps import Mechanism, with_gaps
+from lsam.data.shards import MANIFEST, read_shards, write_shards
+from lsam.data.splits import make_folds
+from lsam.errors import InputError, StorageError
+from lsam.methods.imputers import impute
+from lsam.store import Store
+from lsam.study.records import Record, Records
+from lsam.table import Split, Table
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fold:
+    """No field names a method, so every comparison is paired."""
+
+    table: str  # The digest of its contents.
+    seed: int
+    n_folds: int = 0  # With 0, every row is a training row.
+    index: int = 0
+    missingness: Mechanism = "none"
+    gap_rate: float = 0.0
+    column_share: float = 0.0
+    corrupt: str = "all"
+    imputer: str = "none"
+
+    @cached_property
+    def name(self) -> str:
+        return f"folds/{storage.digest(asdict(self))}"
+
+
+def outer_splits(dataset: Dataset, n_folds: int, seed: int) -> list[Split]:
+    is_classes, nothing = dataset.task == "classification", np.empty((len(dataset), 0))
+    classes, codes = np.unique(dataset.target, return_inverse=True) if is_classes else ((), None)
+    roles = Table(
+        values=nothing,
+        observed=nothing,
+        n_levels=(),
+        n_classes=len(classes),
+        labels=codes,
+        groups=dataset.groups,
+        times=dataset.times,
+    )
+    return make_folds(roles, n_folds, seed)
+
+
+def publish(dataset: Dataset, store: Store) -> None:
+    """Put a table where workers on other nodes can read it, unless it is whole there."""
+    with tempfile.TemporaryDirectory() as scratch:
+        write_dataset(dataset, folder := Path(scratch, "table"))
+        name = f"tables/{dataset.digest}"
+        if store.sizes(name) != {path.name: path.stat().st_size for path in folder.iterdir()}:
+            store.upload(folder, name, last=MANIFEST)
+
+
+class Folds:
+    """A worker's view of the folds. Remote ones are cached in a folder that its node's workers share."""
+
+    def __init__(self, records: Records, cache: Path) -> None:
+        self.records, self.store, self.cache = records, records.store, cache
+        # An actor runs many trials on one fold, and need check its digests only once.
+        self.rows = lru_cache(4)(self._rows)
+        self._dataset = lru_cache(1)(lambda digest: self._open(f"tables/{digest}", read_dataset))
+
+    def prepare(self, fold: Fold) -> Record:
+        """The schema and the imputer see training rows only, and see them with their gaps."""
+        try:
+            dataset = self._dataset(fold.table)
+        except InputError as error:  # No setting is to blame, and the next run publishes the table again.
+            self.store.delete(f"tables/{fold.table}/{MANIFEST}")
+            raise StorageError(str(error)) from None
+        split = outer_splits(dataset, fold.n_folds, fold.seed)[fold.index] if fold.n_folds else None
+        train = split.train if split else None
+        dataset, achieved = with_gaps(
+            dataset,
+            fold.missingness,
+            rate=fold.gap_rate,
+            column_share=fold.column_share,
+            seed=fold.seed,
+            only_rows=train if fold.corrupt == "train" else None,
+        )
+        schema = fit_schema(dataset, train)
+        sides = {"train": train} | ({"test": split.held} if split else {})
+        with tempfile.TemporaryDirectory() as scratch:
+            tables = [encode_rows(dataset, schema, Path(scratch, side), rows) for side, rows in sides.items()]
+            if fold.imputer != "none":
+                for side, table in zip(
+                    sides, impute(fold.imputer, tables[0], tables[1], fold.seed), strict=True
+                ):
+                    write_shards(table, Path(scratch, side))
+            for side in sides:
+                self.store.upload(Path(scratch, side), f"{fold.name}/{side}", last=MANIFEST)
+        record = {"fold": asdict(fold), "achieved_gap_rate": achieved, "schema": schema.to_json()}
+        self.records.put(fold.name, record)
+        return record
+
+    def record(self, fold: Fold) -> Record:
+        return self.records.get(fold.name) or self.prepare(fold)
+
+    def _rows(self, fold: Fold, side: Literal["train", "test"]) -> Table:
+        """Shards that are missing or damaged in the store are made again."""
+        try:
+            table = self._open(f"{fold.name}/{side}", read_shards)
+        except StorageError:
+            raise
+        except InputError:
+            self.prepare(fold)
+            table = self._open(f"{fold.name}/{side}", read_shards)
+        return table.weighted() if side == "train" else table
+
+    def _open(self, name: str, read: Callable[[Path], T]) -> T:
+        """`read` checks every digest, so a bad copy in the cache is fetched again."""
+        if self.store.local:
+            return read(self.store.local / name)
+        self.cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        copy = self.cache / name.replace("/", "-")
+        with FileLock(f"{copy}.lock"):
+            try:
+                return read(copy)
+            except InputError:
+                shutil.rmtree(copy, ignore_errors=True)
+                self.store.download(name, copy)
+                return read(copy)

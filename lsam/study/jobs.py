@@ -1,0 +1,202 @@
+"""The units of work in a study. A job runs on any worker, and needs nothing but the store."""
+
+import math
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from lsam import metrics, storage
+from lsam.data.schema import Schema
+from lsam.errors import InputError, StorageError
+from lsam.estimator.blend import choose
+from lsam.methods.attention import Attention
+from lsam.methods.checkpoints import Checkpoints, OutOfTime
+from lsam.methods.protocol import Choices, Context
+from lsam.methods.registry import get_method
+from lsam.outcome import Outcome
+from lsam.store import Store
+from lsam.study.folds import Fold, Folds
+from lsam.study.records import Record, Records
+
+RUNGS = (1 / 9, 1 / 3)  # Shares of a trial's budget at which it is compared with the others.
+MAX_BLENDED = 6
+
+# What a job tells the driver. The last one has "done", and one of "record", "error", "halt" or "paused".
+Message = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site:
+    """What every worker of one run is told."""
+
+    location: str
+    run: str  # A token that names each node's cache.
+    checkpoint_seconds: float = 60.0
+    deadline: float = math.inf
+
+    @property
+    def cache(self) -> Path:
+        return Path(tempfile.gettempdir(), f"lsam-{self.run}")
+
+
+class Worker:
+    def __init__(self, site: Site, n_threads: int = 1) -> None:
+        self.site, self.n_threads = site, n_threads
+        self.records = Records(Store(site.location))
+        self.folds = Folds(self.records, site.cache)
+
+    def run(self, job: "Job") -> Iterator[Message]:
+        """Never raises: a job's failure is its own, and only the storage's halts the study."""
+        site, seconds = self.site, 0.0
+        checkpoints = Checkpoints(self.records.store, job.checkpoint, site.checkpoint_seconds, site.deadline)
+        messages = job.run(self, checkpoints)
+        while True:
+            start = time.perf_counter()
+            try:
+                message = next(messages)
+            except OutOfTime:
+                message = {"paused": True}
+            except StorageError as error:
+                message = {"halt": str(error)}
+            except Exception as error:
+                kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+                message = {"error": kind + " ".join(str(error).split())[:500]}
+                if isinstance(error, OSError) and error.errno in storage.DISK_FULL:
+                    message = {"halt": f"A worker's disk is full: {error}"}
+            seconds += time.perf_counter() - start
+            done = "rung" not in message
+            saved = {"checkpoints": sorted(checkpoints.names), "resumed_steps": checkpoints.resumed_steps}
+            yield message | saved | {"done": done, "seconds": seconds}
+            if done:
+                return
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    name: str  # Of the record that it leaves.
+    fold: Fold = field(repr=False)
+
+    @property
+    def accelerated(self) -> bool:
+        return False
+
+    @property
+    def checkpoint(self) -> str:
+        return self.name.replace("/", "-")
+
+    def run(self, worker: Worker, checkpoints: Checkpoints) -> Iterator[Message]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prepare(Job):
+    def run(self, worker: Worker, checkpoints: Checkpoints) -> Iterator[Message]:
+        worker.folds.prepare(self.fold)
+        yield {"record": None}  # `prepare` has stored it.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training(Job):
+    method: str
+    settings: tuple[Choices, ...] = field(repr=False)
+    inner_folds: int | None
+
+    @property
+    def accelerated(self) -> bool:
+        return get_method(self.method).accelerated
+
+    def context(self, worker: Worker, checkpoints: Checkpoints) -> Context:
+        return Context(
+            seed=self.fold.seed, n_folds=self.inner_folds, n_threads=worker.n_threads, checkpoints=checkpoints
+        )
+
+    @property
+    def arrays(self) -> str:
+        """Named for the settings too: two drivers may give one trial number different ones."""
+        return f"{self.name}-{storage.digest(self.settings)}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial(Training):
+    def run(self, worker: Worker, checkpoints: Checkpoints) -> Iterator[Message]:
+        table, curve, rung = worker.folds.rows(self.fold, "train"), [], 0
+        for report in get_method(self.method).trial(
+            table, self.settings[0], self.context(worker, checkpoints)
+        ):
+            curve.append((report.step, report.loss))
+            while rung < len(RUNGS) and RUNGS[rung] <= report.progress + 1e-9 < 1:
+                rung += 1
+                yield {"rung": rung, "loss": report.loss, "curve": list(curve)}
+        arrays = worker.records.put_arrays(self.arrays, held=report.held, outputs=report.outputs.astype("f"))
+        yield {"record": {"loss": report.loss, "curve": curve, **arrays}}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choose(Job):
+    """Pick the finished trials whose blend has the least loss on the held-out rows."""
+
+    trials: tuple[Record, ...] = field(repr=False)  # The best first.
+
+    def run(self, worker: Worker, checkpoints: Checkpoints) -> Iterator[Message]:
+        table = worker.folds.rows(self.fold, "train")
+        found = [(trial, arrays) for trial in self.trials if (arrays := worker.records.get_arrays(trial))]
+        if not found:
+            raise InputError("The predictions of every finished trial are damaged.")
+        held = table.take(found[0][1]["held"])
+        chosen = choose(Outcome.fit(table), [arrays["outputs"] for _, arrays in found], held, MAX_BLENDED)
+        trials = [found[index][0] for index in sorted({0, *chosen})]
+        yield {
+            "record": {"settings": [t["setting"] for t in trials], "trials": [t["number"] for t in trials]}
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell(Training):
+    def run(self, worker: Worker, checkpoints: Checkpoints) -> Iterator[Message]:
+        train = worker.folds.rows(self.fold, "train")
+        predict = get_method(self.method).fit(train, self.settings, self.context(worker, checkpoints))
+        test = worker.folds.rows(self.fold, "test")
+        predictions = predict(test)
+        facts = {
+            "achieved_gap_rate": worker.folds.record(self.fold)["achieved_gap_rate"],
+            "n_train": len(train),
+            "n_test": len(test),
+        }
+        arrays = worker.records.put_arrays(
+            self.arrays, predictions=predictions, labels=test.y, weights=test.row_weights
+        )
+        scores = metrics.scores(predictions, test.y, test.weights)
+        yield {"record": {"settings": list(self.settings), "values": scores | facts, **arrays}}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinalModel(Training):
+    """Fit on every row, and leave a model that `lsam predict` reads."""
+
+    roles: dict[str, str | None] = field(repr=False)
+    FOLDER: ClassVar[str] = "model"
+
+    def run(self, worker: Worker, checkpoints: Checkpoints) -> Iterator[Message]:
+        from lsam.estimator.predictor import DESCRIPTION, Predictor
+
+        method, store = get_method(self.method), worker.records.store
+        assert isinstance(method, Attention)
+        table = worker.folds.rows(self.fold, "train")
+        ensemble = method.ensemble(table, self.settings, self.context(worker, checkpoints))
+        settings = list(self.settings)
+        parameters = {"settings": settings, "n_folds": self.inner_folds, "random_state": self.fold.seed}
+        schema = Schema.from_json(worker.folds.record(self.fold)["schema"])
+        predictor = Predictor(schema, ensemble, self.roles, parameters | {"preset": method.preset})
+        if store.local:
+            predictor.save(store.local / self.FOLDER)
+        else:
+            with tempfile.TemporaryDirectory() as scratch:
+                predictor.save(scratch)
+                store.upload(Path(scratch), self.FOLDER, last=DESCRIPTION)
+        store.write("settings.json", storage.to_json("lsam-settings", 1, {"settings": settings}))
+        description = store.read(f"{self.FOLDER}/{DESCRIPTION}") or b""
+        files = {"files": store.sizes(self.FOLDER), "description": storage.digest(description.decode())}
+        yield {"record": {"settings": settings, "values": ensemble.scores, **files}}

@@ -1,0 +1,200 @@
+"""Expand a study into its searches and cells, checking every table before any work starts."""
+
+import logging
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from lsam import storage
+from lsam.config import REVISION
+from lsam.data.dataset import Dataset
+from lsam.data.encoding import fit_schema
+from lsam.data.gaps import Mechanism
+from lsam.data.schema import Schema
+from lsam.data.sources import Source, load_dataset
+from lsam.errors import InputError
+from lsam.methods.protocol import Choices, Size, Space
+from lsam.methods.registry import get_method
+from lsam.study.file import Study
+from lsam.study.folds import Fold, outer_splits
+from lsam.study.records import Record
+
+logger = logging.getLogger(__name__)
+
+ASHA_SHARE = 0.4  # Of the cost of running every trial to its end.
+SEARCHED_COST = 2.5  # A searched setting's cost over a default one's, and a winner's over the defaults'.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learner:
+    """A method on a fold."""
+
+    labels: dict[str, Any]  # What the user calls it; no part of any key.
+    fold: Fold
+    method: str
+    defaults: list[Choices]
+    inner_folds: int | None
+    size: Size
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return REVISION, self.fold.name, self.method, self.defaults, self.inner_folds
+
+    @property
+    def seconds(self) -> float:
+        """A rough cost of the defaults on one core."""
+        method = get_method(self.method)
+        n_members = self.inner_folds or (5 if method.blends and self.size.n_rows <= 100_000 else 1)
+        return n_members * sum(method.seconds(self.size, setting) for setting in self.defaults)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchPlan(Learner):
+    space: Space
+    fixed: Choices
+    asha: bool
+    n_trials: int
+
+    @cached_property
+    def name(self) -> str:
+        """The number of trials is no part of it, so a longer search continues a shorter one."""
+        return f"trials/{storage.digest(self.key, self.space, self.fixed, self.asha)}"
+
+    @cached_property
+    def winner(self) -> str:
+        return f"winners/{storage.digest(self.name, self.n_trials)}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellPlan(Learner):
+    search: SearchPlan | None
+    roles: dict[str, str | None] | None = None  # Given for a final model, which has no test rows.
+
+    @cached_property
+    def name(self) -> str:
+        return f"cells/{storage.digest(self.key, self.search and self.search.winner)}"
+
+
+@dataclass
+class Plan:
+    datasets: dict[str, Dataset] = field(default_factory=dict)  # By digest.
+    searches: dict[str, SearchPlan] = field(default_factory=dict)
+    cells: list[CellPlan] = field(default_factory=list)
+
+    @property
+    def n_trials(self) -> int:
+        return sum(search.n_trials for search in self.searches.values())
+
+    def outline(self) -> Record:
+        """All that `lsam status` needs to find this study's records, with no table at hand."""
+        return {
+            "searches": [
+                {"labels": s.labels, "name": s.name, "winner": s.winner, "n_trials": s.n_trials}
+                for s in self.searches.values()
+            ],
+            "cells": [
+                {"labels": cell.labels, "name": cell.name, "winner": cell.search and cell.search.winner}
+                for cell in self.cells
+            ],
+        }
+
+    def seconds(self, method: str) -> float:
+        """A rough cost of all this method's work on one core."""
+        searches = sum(
+            s.seconds / len(s.defaults) * s.n_trials * SEARCHED_COST * (ASHA_SHARE if s.asha else 1)
+            for s in self.searches.values()
+            if s.method == method
+        )
+        return searches + sum(
+            c.seconds * (SEARCHED_COST if c.search else 1) for c in self.cells if c.method == method
+        )
+
+    def add(self, study: Study, name: str, size: Size, fold: Fold, method: str, **extra: Any) -> None:
+        def learner(fold: Fold) -> dict[str, Any]:
+            labels = {"dataset": name, "missingness": fold.missingness, "imputer": fold.imputer}
+            return {
+                "labels": labels | {"method": method, "fold": fold.index},
+                "fold": fold,
+                "method": method,
+                "defaults": study.defaults(method),
+                "inner_folds": study.inner_folds,
+                "size": size,
+            }
+
+        search = None
+        if study.trials and (space := study.search_space(method)):
+            plain = Fold(table=fold.table, seed=fold.seed, n_folds=fold.n_folds, index=fold.index)
+            search = SearchPlan(
+                **learner(fold if study.search_each_condition else plain),
+                space=space,
+                fixed=study.settings.get(method, {}),
+                asha=study.asha,
+                n_trials=study.trials,
+            )
+            search = self.searches.setdefault(search.name, search)
+        self.cells.append(CellPlan(**learner(fold), search=search, **extra))
+
+    def load(self, source: Source) -> tuple[Dataset, Schema]:
+        """The schema of all rows finds bad cells early, and is then thrown away: no method sees it."""
+        dataset = load_dataset(source)
+        self.datasets[dataset.digest] = dataset
+        return dataset, fit_schema(dataset)
+
+
+def plan_grid(study: Study, folder: Path) -> Plan:
+    """`folder` is where the study's relative paths start."""
+    plan, names = Plan(), set()
+    for entry in study.datasets:
+        dataset, schema = plan.load(entry.source(folder))
+        if (name := entry.name or dataset.name) in names:
+            raise InputError(f'Two tables are called {name!r}; give one a name of its own with name = "...".')
+        names.add(name)
+        n_folds = len(outer_splits(dataset, study.folds, study.seed))
+        if n_folds < study.folds:
+            raise InputError(f"{name} has rows, groups or times for {n_folds} folds only, not {study.folds}.")
+        size = Size(len(dataset) * (n_folds - 1) // n_folds, len(schema.features), len(schema.classes))
+        for (mechanism, imputer), index, method in product(
+            _conditions(study, name, schema), range(n_folds), study.methods
+        ):
+            fold = Fold(table=dataset.digest, seed=study.seed, n_folds=n_folds, index=index, imputer=imputer)
+            if mechanism != "none":
+                gaps = {"gap_rate": study.gap_rate, "column_share": study.column_share}
+                fold = replace(fold, missingness=mechanism, corrupt=study.corrupt, **gaps)  # type: ignore[arg-type]
+            plan.add(study, name, size, fold, method)
+    return plan
+
+
+def plan_tune(study: Study, source: Source) -> Plan:
+    """One search on all rows of a table, and the model of its winners."""
+    plan = Plan()
+    dataset, schema = plan.load(source)
+    outer_splits(dataset, 2, study.seed)  # Refuses groups and times that cannot be split.
+    roles = {
+        "target": dataset.target_name,
+        "groups": source.groups,
+        "time": source.time,
+        "weight": source.weight,
+    }
+    size = Size(len(dataset), len(schema.features), len(schema.classes))
+    plan.add(
+        study, dataset.name, size, Fold(table=dataset.digest, seed=study.seed), study.methods[0], roles=roles
+    )
+    return plan
+
+
+def _conditions(study: Study, name: str, schema: Schema) -> list[tuple[Mechanism, str]]:
+    """As in the paper, a table with gaps of its own gets no more, and a complete one needs no imputer."""
+    is_complete = not any(column.missing_rate for column in schema.used)
+    mechanisms = study.missingness
+    if not is_complete and study.gaps_in == "complete" and mechanisms != ["none"]:
+        logger.warning(f'{name} has gaps of its own, so it gets no more; gaps_in = "all" would add them.')
+        mechanisms = ["none"]
+    if "mar" in mechanisms and len(schema.features) < 2:
+        raise InputError(f"{name} has one feature, and MAR gaps need another to depend on.")
+    return [
+        (mechanism, imputer)
+        for mechanism in mechanisms
+        for imputer in (["none"] if is_complete and mechanism == "none" else study.imputers)
+    ]

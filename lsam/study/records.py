@@ -1,0 +1,69 @@
+"""The records in a study's folder. Each is written whole under a key made from all that it depends on."""
+
+import io
+import zipfile
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from lsam import storage
+from lsam.errors import DamagedError
+from lsam.store import Store
+
+VERSION = 1
+PLAN = "study"
+Record = dict[str, Any]
+
+
+class Records:
+    """A record that is damaged counts as absent, so its work is done again."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def put(self, name: str, record: Record) -> None:
+        self.store.write(f"{name}.json", storage.to_json("lsam-study", VERSION, {"record": record}))
+
+    def get(self, name: str) -> Record | None:
+        data = self.store.read(f"{name}.json")
+        try:
+            where = f"{self.store}/{name}.json"
+            return None if data is None else storage.from_json(data, "lsam-study", VERSION, where)["record"]
+        except DamagedError:
+            return None
+
+    def get_many(self, names: Iterable[str]) -> dict[str, Record]:
+        """Those that exist."""
+        names = list(names)
+        with ThreadPoolExecutor(1 if self.store.local else 16) as pool:
+            found = zip(names, pool.map(self.get, names), strict=True)
+            return {name: record for name, record in found if record is not None}
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """The size of each file in a folder, by its full name."""
+        return {f"{folder}/{name}": size for name, size in self.store.sizes(folder).items()}
+
+    def get_folder(self, folder: str) -> dict[str, Record]:
+        return self.get_many(
+            name.removesuffix(".json") for name in self.sizes(folder) if name.endswith(".json")
+        )
+
+    def put_arrays(self, name: str, **arrays: Any) -> Record:
+        """Returns what a record needs to find them, and to tell from a listing that they are whole."""
+        buffer = io.BytesIO()
+        np.savez(buffer, **arrays)
+        self.store.write(f"{name}.npz", buffer.getvalue())
+        return {"arrays": f"{name}.npz", "bytes": buffer.tell()}
+
+    def get_arrays(self, record: Record) -> dict[str, np.ndarray] | None:
+        try:
+            with np.load(io.BytesIO(self.store.read(record["arrays"]) or b"")) as arrays:
+                return dict(arrays)
+        except (zipfile.BadZipFile, EOFError, ValueError):
+            return None
+
+
+def has_arrays(record: Record, sizes: dict[str, int]) -> bool:
+    return sizes.get(record["arrays"]) == record["bytes"]

@@ -1,0 +1,114 @@
+"""Read a study's folder: its cells as `results.csv`, and the state of its searches."""
+
+import io
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+
+from lsam.data.output import write_csv
+from lsam.errors import InputError
+from lsam.study.records import PLAN, Record, Records, has_arrays
+
+LABELS = ("dataset", "missingness", "imputer", "method", "fold")
+VALUES = (
+    "nll",
+    "accuracy",
+    "brier",
+    "rmse",
+    "mae",
+    "r2",
+    "achieved_gap_rate",
+    "n_train",
+    "n_test",
+    "seconds",
+)
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Results:
+    """Of the study that last ran in a folder. Records of its earlier versions are never mixed in."""
+
+    outline: Record
+    cells: list[Row]
+    failures: list[Row]
+
+    @classmethod
+    def read(cls, records: Records, outline: Record | None = None) -> Self:
+        if not (outline := outline or records.get(PLAN)):
+            raise InputError(f"{records.store} holds no study: {PLAN}.json is missing or damaged.")
+        sizes, failed = records.sizes("cells"), records.get_folder("failures")
+        stored = records.get_many(
+            cell["name"] for cell in outline["cells"] if f"{cell['name']}.json" in sizes
+        )
+        winners = records.get_many(search["winner"] for search in outline["searches"])
+        cells, failures = [], []
+        for cell in outline["cells"]:
+            record, winner = stored.get(cell["name"]), winners.get(cell["winner"], {})
+            current = record and (not cell["winner"] or record["settings"] == winner.get("settings"))
+            if record and current and ("arrays" not in record or has_arrays(record, sizes)):
+                cells.append(cell["labels"] | record["values"] | {"seconds": round(record["seconds"], 3)})
+            elif failure := failed.get(f"failures/{cell['name']}"):
+                failures.append(cell["labels"] | failure)
+        return cls(outline, cells, failures)
+
+    @property
+    def n_missing(self) -> int:
+        return len(self.outline["cells"]) - len(self.cells)
+
+    def to_csv(self) -> bytes:
+        buffer = io.BytesIO()
+        write_csv(
+            [pa.table({name: [cell.get(name) for cell in self.cells] for name in LABELS + VALUES})], buffer
+        )
+        return buffer.getvalue()
+
+    def means(self) -> dict[tuple[str, ...], dict[str, Row]]:
+        """By condition and method, the mean of each value over the finished folds, and their number."""
+        folds: dict[tuple[str, ...], dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+        for cell in self.cells:
+            folds[tuple(cell[label] for label in LABELS[:3])][cell["method"]].append(cell)
+
+        def mean(rows: list[Row]) -> Row:
+            values = {name: sum(row[name] for row in rows) / len(rows) for name in VALUES if name in rows[0]}
+            return values | {"folds": len(rows)}
+
+        return {key: {method: mean(rows) for method, rows in own.items()} for key, own in folds.items()}
+
+
+def read_trials(records: Records, outline: Record) -> list[tuple[Record, list[Record]]]:
+    """Each search with the records of its trials."""
+    stored = defaultdict(list)
+    for name, trial in records.get_folder("trials").items():
+        stored[name.rpartition("/")[0]].append(trial)
+    return [
+        (search, [trial for trial in stored[search["name"]] if trial["number"] < search["n_trials"]])
+        for search in outline["searches"]
+    ]
+
+
+def status(records: Records) -> Record:
+    results = Results.read(records)
+    searches, failures, states = [], list(results.failures), Counter[str]()
+    for search, trials in read_trials(records, results.outline):
+        own = Counter(trial["state"] for trial in trials) + Counter(waiting=search["n_trials"] - len(trials))
+        states += own
+        finished = [trial for trial in trials if trial["state"] == "finished"]
+        best = min(finished, key=lambda trial: trial["loss"], default=None)
+        summary = best and {name: best[name] for name in ("number", "loss", "setting")}
+        searches.append(search["labels"] | {"trials": dict(own), "best": summary})
+        failures += [
+            search["labels"] | {"trial": trial["number"], "error": trial["error"]}
+            for trial in trials
+            if trial["state"] == "failed"
+        ]
+    trial_counts = {state: states[state] for state in ("finished", "stopped", "failed", "running", "waiting")}
+    n_cells, n_failed = len(results.outline["cells"]), len(results.failures)
+    return {
+        "cells": {"total": n_cells, "finished": len(results.cells), "failed": n_failed},
+        "trials": {"total": states.total(), **trial_counts},
+        "searches": searches,
+        "failures": failures,
+    }

@@ -1,0 +1,58 @@
+"""Connect to the user's cluster, or start a private Ray that talks to nothing outside this machine."""
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from lsam.errors import InputError
+
+# Ray reads these as it is imported, which is why this module imports it late.
+ALWAYS = {
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",  # The new output prints a banner even when told to be silent.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    # The study's own records are what a run resumes from, and Tune's snapshots grow with every trial.
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+    "TUNE_MAX_PENDING_TRIALS_PG": "1000000",  # `Dispatcher` limits them, for each kind of worker.
+}
+PRIVATE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps it on loopback, on Linux too.
+    "RAY_AUTH_MODE": "token",
+}
+
+
+@contextmanager
+def connect(address: str | None) -> Iterator[None]:
+    """`ray job submit` sets RAY_ADDRESS. A cluster that merely runs on this machine is left alone."""
+    address = address or os.environ.get("RAY_ADDRESS")
+    is_private = address in (None, "", "local")
+    os.environ.update(ALWAYS | (PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex(32)} if is_private else {}))
+    import ray
+
+    quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    with tempfile.TemporaryDirectory() as home:
+        if is_private:
+            # Unless this file is in its home, Ray asks the clouds' metadata addresses where it runs.
+            Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+            workers = {"env_vars": {"HOME": str(Path.home())}}
+            with patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase()):
+                ray.init("local", include_dashboard=False, runtime_env=workers, **quiet)
+        else:
+            try:
+                ray.init(address, **quiet)
+            except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+                raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
+        try:
+            yield
+        finally:
+            ray.shutdown()

@@ -1,0 +1,94 @@
+"""`lsam grid` and `lsam tune`."""
+
+import argparse
+import math
+import sys
+import time
+from pathlib import Path
+
+from lsam.cli.display import print_table
+from lsam.cli.options import source_from
+from lsam.cli.status import print_failures, print_means
+from lsam.errors import StorageError
+from lsam.study.file import Study, read_study
+from lsam.study.jobs import FinalModel
+from lsam.study.plan import Plan, plan_grid, plan_tune
+from lsam.study.records import Records
+from lsam.study.results import Results, status
+from ray_jobs.driver import open_folder, run_plan
+
+FAILED, UNFINISHED, INTERRUPTED = 1, 3, 130
+
+
+def grid(args: argparse.Namespace) -> int:
+    started, path = time.time(), Path(args.study).expanduser()
+    study = read_study(path)
+    records = open_folder(args.out, ("results.csv",))
+    plan = plan_grid(study, path.parent)
+    if args.dry_run:
+        return _estimate(plan)
+    results, code = _run(plan, records, args, started)
+    records.store.write("results.csv", results.to_csv())
+    print_means(results)
+    print(
+        f"{len(results.cells):,} cells are in {records.store}/results.csv ({time.time() - started:,.0f} s)."
+    )
+    return _conclude(results, records, code)
+
+
+def tune(args: argparse.Namespace) -> int:
+    started, method = time.time(), "lsam" if args.preset == "default" else "lsam-paper"
+    study = Study.model_validate(
+        {"datasets": [args.data], "methods": [method], "trials": args.trials, "seed": args.seed}
+    )
+    records = open_folder(args.out, (FinalModel.FOLDER, "settings.json"))
+    plan = plan_tune(study, source_from(args))
+    if args.dry_run:
+        return _estimate(plan)
+    results, code = _run(plan, records, args, started)
+    for model in results.cells:
+        names = [name for name in ("nll", "accuracy", "brier", "rmse", "mae", "r2") if name in model]
+        title = "On rows held out in turn (they chose the settings too, so these flatter)"
+        print_table(title, names, [[f"{model[name]:.4g}" for name in names]])
+        print(f"The model is in {records.store}/{FinalModel.FOLDER}, beside its settings.json.")
+    return _conclude(results, records, code)
+
+
+def _run(plan: Plan, records: Records, args: argparse.Namespace, started: float) -> tuple[Results, int]:
+    """The results so far, and the exit status in case some are missing."""
+    code = UNFINISHED
+    try:
+        run_plan(plan, records, args, started)
+    except KeyboardInterrupt:
+        code = INTERRUPTED
+    except StorageError as error:
+        raise StorageError(f"{error} Finished work is kept, and the same command continues it.") from None
+    return Results.read(records, plan.outline()), code
+
+
+def _conclude(results: Results, records: Records, code: int) -> int:
+    if code != INTERRUPTED:
+        print_failures(status(records)["failures"], sys.stderr)
+    if not results.n_missing:
+        return 0
+    n_failed = len(results.failures)
+    print(
+        f"lsam: {results.n_missing:,} of {len(results.outline['cells']):,} cells are missing, {n_failed:,} "
+        "of them failed; the same command continues.",
+        file=sys.stderr,
+    )
+    return FAILED if n_failed and code != INTERRUPTED else code
+
+
+def _estimate(plan: Plan) -> int:
+    rows = []
+    for method in dict.fromkeys(cell.method for cell in plan.cells):
+        searches = [search for search in plan.searches.values() if search.method == method]
+        n_cells, hours = sum(cell.method == method for cell in plan.cells), plan.seconds(method) / 3600
+        cost = "unknown" if math.isnan(hours) else f"{hours:,.0f}" if hours > 10 else f"{hours:.2g}"
+        rows.append(
+            (method, f"{len(searches):,}", f"{sum(s.n_trials for s in searches):,}", f"{n_cells:,}", cost)
+        )
+    title = f"{plan.n_trials:,} trials and {len(plan.cells):,} cells, if none is in the folder yet"
+    print_table(title, ["method", "searches", "trials", "cells", "CPU core-hours, roughly"], rows)
+    return 0

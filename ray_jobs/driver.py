@@ -1,0 +1,98 @@
+"""Run a plan from start to end: check the folder and the cluster, do what is left, and store the results."""
+
+import argparse
+import math
+import os
+import secrets
+import sys
+import time
+from collections.abc import Callable
+
+from lsam.cli.display import Update, progress_bar
+from lsam.errors import InputError
+from lsam.methods.registry import get_method
+from lsam.store import Store
+from lsam.study.agenda import Agenda
+from lsam.study.folds import publish
+from lsam.study.jobs import Site
+from lsam.study.plan import Plan
+from lsam.study.records import PLAN, Records
+from ray_jobs.cluster import connect
+
+SMALL_TABLE_CELLS = 5_000_000
+LOG_SECONDS = 15.0
+
+
+def open_folder(location: str, products: tuple[str, ...]) -> Records:
+    """`products` are the files that the command replaces, and so must not be someone else's."""
+    store = Store(location, patience=0)
+    if (
+        store.local
+        and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+        and "runtime_resources" in store.local.parts
+    ):
+        raise InputError(
+            f"--out {location} is in the job's working directory, which Ray deletes; give a full path."
+        )
+    if store.local and store.local.is_file():
+        raise InputError(f"--out {location} is a file; name a folder.")
+    if store.read(f"{PLAN}.json") is None:
+        for name in products:
+            if store.exists(name):
+                raise InputError(f"{store}/{name} exists and is no study's; choose another --out.")
+    records = Records(Store(location))
+    records.get(PLAN)  # Refuses another program's file, and a later version's.
+    return records
+
+
+def run_plan(plan: Plan, records: Records, args: argparse.Namespace, started: float) -> None:
+    agenda = Agenda(plan, records)
+    if agenda.finished:
+        records.put(PLAN, plan.outline())
+        print("Everything is in the folder already; there is nothing to train.", file=sys.stderr)
+        return
+    site = Site(
+        location=records.store.location,
+        run=secrets.token_hex(8),
+        checkpoint_seconds=args.checkpoint_every,
+        deadline=started + (args.time_budget or math.inf),
+    )
+    with connect(args.address):
+        from ray_jobs import resources, tuner
+
+        accelerated = resources.choose_resources(
+            args.cpus_per_trial,
+            args.gpus_per_trial if any(get_method(cell.method).accelerated for cell in plan.cells) else 0,
+            is_small=all(cell.size.n_rows * cell.size.n_features < SMALL_TABLE_CELLS for cell in plan.cells),
+            wait=args.wait_for_nodes,
+        )
+        resources.check_storage(site, Store(site.location, patience=0))
+        records.put(PLAN, plan.outline())
+        for dataset in plan.datasets.values():
+            publish(dataset, records.store)
+        try:
+            with progress_bar("Running") as update:
+                tuner.run_agenda(agenda, site, accelerated, _reporter(agenda, update))
+        finally:
+            if not records.store.local:
+                resources.clear_caches(site)
+    if agenda.finished and not agenda.n_failed:
+        agenda.sweep()
+
+
+def _reporter(agenda: Agenda, update: Update) -> Callable[[], None]:
+    """A bar on a terminal, and a line now and then in a job's log."""
+    n_trials, n_cells = agenda.plan.n_trials, len(agenda.plan.cells)
+    started, logged = time.monotonic(), -math.inf
+
+    def report() -> None:
+        nonlocal logged
+        trials, cells, now = n_trials - agenda.n_trials_left, n_cells - agenda.n_cells_left, time.monotonic()
+        text = f"trials {trials:,}/{n_trials:,}, cells {cells:,}/{n_cells:,}"
+        text += f", {agenda.n_failed:,} failed" * bool(agenda.n_failed)
+        update((trials + cells) / (n_trials + n_cells), text)
+        if not sys.stderr.isatty() and now - logged > LOG_SECONDS:
+            print(f"{now - started:5.0f} s: {text}", file=sys.stderr, flush=True)
+            logged = now
+
+    return report

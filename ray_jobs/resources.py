@@ -1,0 +1,145 @@
+"""What each job reserves, and the checks, made from the workers, that it can be had."""
+
+import logging
+import math
+import os
+import shutil
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from lsam.errors import InputError, StorageError
+from lsam.store import Store
+from lsam.study.jobs import Site
+
+logger = logging.getLogger(__name__)
+
+SMALL_TRIAL_GPUS = 0.25
+USABLE_MEMORY = 0.85  # Of a trial's share of a card; the rest is for CUDA's own context.
+PROBE_SECONDS = 120.0
+
+
+@dataclass(frozen=True)
+class Resources:
+    cpus: int = 1
+    gpus: float = 0.0
+
+    def bundle(self) -> dict[str, float]:
+        return {"CPU": self.cpus} | ({"GPU": self.gpus} if self.gpus else {})
+
+    def count(self, nodes: list[dict[str, float]]) -> int:
+        """How many fit on these nodes at once. A share of a GPU cannot span two cards."""
+        total = 0
+        for node in nodes:
+            n_cards, by_cpu = node.get("GPU", 0), node.get("CPU", 0) // self.cpus
+            if self.gpus:
+                by_gpu = (
+                    n_cards // self.gpus if self.gpus >= 1 else n_cards * math.floor(1 / self.gpus + 1e-9)
+                )
+            total += int(min(by_cpu, by_gpu) if self.gpus else by_cpu)
+        return total
+
+    def environment(self) -> dict[str, str]:
+        """For a worker, before it imports JAX. XLA's thread pool ignores OMP_NUM_THREADS."""
+        threads = {"PJRT_NPROC": str(self.cpus), "OMP_NUM_THREADS": str(self.cpus)}
+        if not self.gpus:
+            return threads | {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
+        # A share of a GPU is only bookkeeping to Ray, and JAX would take 75% of the card.
+        memory = f"{USABLE_MEMORY * min(self.gpus, 1):.3f}"
+        return threads | {"JAX_PLATFORMS": "cuda", "XLA_PYTHON_CLIENT_MEM_FRACTION": memory}
+
+
+def live_nodes() -> dict[str, dict[str, float]]:
+    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+
+
+def choose_resources(cpus: int, gpus: float | None, *, is_small: bool, wait: float) -> Resources:
+    """For the jobs that can use a GPU. With `wait`, an autoscaler has that long to bring a node."""
+    nodes = list(live_nodes().values())
+    has_cards = any(node.get("GPU") for node in nodes)
+    automatic = (SMALL_TRIAL_GPUS if is_small else 1.0) if has_cards else 0.0
+    wanted = Resources(cpus, automatic if gpus is None else gpus)
+    if not wanted.count(nodes) and not wait:
+        most = {name: max(node.get(name, 0) for node in nodes) for name in ("CPU", "GPU")}
+        raise InputError(
+            f"No node has the {cpus} CPUs and {wanted.gpus:g} GPUs that a trial asks for; the most are "
+            f"{most['CPU']:g} and {most['GPU']:g}. Ask for less, or give an autoscaler --wait-for-nodes."
+        )
+    if not wanted.gpus and wanted.count(nodes):
+        return wanted
+    probe = ray.remote(_device_problem).options(num_cpus=wanted.cpus, num_gpus=wanted.gpus).remote(wanted)
+    deadline = time.monotonic() + wait
+    while not ray.wait([probe], timeout=1)[0]:
+        # A node that fits may be busy with another job, and is worth waiting for.
+        if time.monotonic() > deadline and not wanted.count(list(live_nodes().values())):
+            raise InputError(f"No node with {cpus} CPUs and {wanted.gpus:g} GPUs came within {wait:g} s.")
+    if not (problem := ray.get(probe)):
+        return wanted
+    if gpus is not None:
+        raise InputError(f"A worker with a GPU cannot use it; install lsam[cuda] there. JAX said: {problem}")
+    logger.warning("The cluster has GPUs, but JAX cannot use them, so all runs on CPUs; install lsam[cuda].")
+    return Resources(cpus)
+
+
+def check_storage(site: Site, store: Store) -> None:
+    """Every node must read what the driver wrote, and be able to write."""
+    name = f"probes/{site.run}"
+    store.write(name, site.run.encode())
+    try:
+        problems = _on_each_node(_storage_problem, site, name)
+    finally:
+        store.delete(name)
+    if problem := next(filter(None, problems), None):
+        raise StorageError(
+            f"{problem} Give --out a shared mount or an s3:// address that every node can use."
+        )
+
+
+def clear_caches(site: Site) -> None:
+    _on_each_node(_clear_cache, site, timeout=10)
+
+
+def _on_each_node(function: Any, *args: Any, timeout: float = PROBE_SECONDS) -> list[Any]:
+    """The answers of the nodes that give one; a node may be lost at any time."""
+    task = ray.remote(num_cpus=0, max_retries=0)(function)
+    calls = [
+        task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(*args)
+        for node in live_nodes()
+    ]
+    answers = []
+    for call in ray.wait(calls, num_returns=len(calls), timeout=timeout)[0]:
+        try:
+            answers.append(ray.get(call))
+        except ray.exceptions.RayError as error:
+            answers.append(f"A node cannot run lsam: {error.cause}." if hasattr(error, "cause") else None)
+    return answers
+
+
+def _device_problem(resources: Resources) -> str | None:
+    os.environ.update(resources.environment())
+    import jax
+
+    try:
+        jax.devices()
+    except (RuntimeError, AssertionError) as error:
+        return " ".join(str(error).split())[:200] or "it has no CUDA backend."
+    return None
+
+
+def _storage_problem(site: Site, name: str) -> str | None:
+    node = f"The node at {ray.util.get_node_ip_address()}"
+    try:
+        store = Store(site.location, patience=0)
+        if store.read(name) != site.run.encode():
+            return f"{node} does not see the files in {store}."
+        store.write(name, site.run.encode())
+    except StorageError as error:
+        return f"{node} says: {error}"
+    return None
+
+
+def _clear_cache(site: Site) -> None:
+    shutil.rmtree(site.cache, ignore_errors=True)

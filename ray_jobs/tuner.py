@@ -1,0 +1,165 @@
+"""Run an agenda's jobs as the trials of one Ray Tuner, on actors that are reused.
+
+Two Tuners at once corrupt each other, and a restored Tuner forgets its scheduler. So there is one, it
+is never restored, and both its searcher and its scheduler only relay to the agenda.
+"""
+
+import logging
+import math
+import os
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler, TrialScheduler
+from ray.tune.search import Searcher
+
+from lsam.study.agenda import Agenda
+from lsam.study.jobs import Job, Message, Site, Worker
+from ray_jobs.resources import Resources, live_nodes
+
+MAX_RESTARTS = 5  # Of one job whose worker or node dies.
+GRACE_SECONDS = 60.0  # After the deadline, for running jobs to reach a checkpoint.
+RECOUNT_SECONDS = 5.0
+HEADROOM = 0.25  # Jobs queued beyond the workers: they keep actors warm, and make an autoscaler grow.
+
+
+class Order:
+    """A trial's config. Tune walks through dicts and copies them many times, but leaves this alone."""
+
+    def __init__(self, job: Job, site: Site, resources: Resources) -> None:
+        self.job, self.site, self.resources = job, site, resources
+
+    def __deepcopy__(self, memo: dict) -> "Order":
+        return self
+
+    def __repr__(self) -> str:
+        return self.job.name
+
+
+class JobRunner(tune.Trainable):
+    def setup(self, config: dict[str, Any]) -> None:
+        order = config["order"]
+        os.environ.update(order.resources.environment())
+        # Every fold would repeat what the driver has said about the table.
+        logging.getLogger("lsam.data").setLevel(logging.ERROR)
+        self.worker = Worker(order.site, order.resources.cpus)
+        self.reset_config(config)
+
+    def reset_config(self, config: dict[str, Any]) -> bool:
+        self.messages = self.worker.run(config["order"].job)
+        return True
+
+    def step(self) -> dict[str, Any]:
+        message = next(self.messages)
+        # In a tuple, since Tune flattens dicts.
+        return {"done": message["done"], "message": (message,)}
+
+
+class _Overdue(Exception):
+    pass
+
+
+class Dispatcher(Searcher):
+    """Hands Tune the next job for each kind of worker that has room."""
+
+    def __init__(
+        self, agenda: Agenda, site: Site, accelerated: Resources, on_tick: Callable[[], None]
+    ) -> None:
+        super().__init__()
+        self.agenda, self.site, self.on_tick = agenda, site, on_tick
+        self.resources = {True: accelerated, False: Resources(accelerated.cpus)}
+        self.live: dict[str, Order] = {}
+        self._busy = Counter[Resources]()
+        self._nodes: list[dict[str, float]] = []
+        self._counted = -RECOUNT_SECONDS
+
+    def suggest(self, trial_id: str) -> Any:
+        """Tune asks on every turn of its loop."""
+        self.on_tick()
+        overdue = time.time() - self.site.deadline
+        if overdue > GRACE_SECONDS:
+            raise _Overdue
+        if self.agenda.finished or overdue > 0:
+            return None if self.live else Searcher.FINISHED
+        # Jobs for CPUs go first, since they prepare the folds that the others wait for.
+        for accelerated in (False, True):
+            resources = self.resources[accelerated]
+            n_workers = self._n_workers(resources)
+            if self._busy[resources] < math.ceil(n_workers * (1 + HEADROOM)) and (
+                job := self.agenda.next_job(accelerated, n_workers)
+            ):
+                self.live[trial_id] = order = Order(job, self.site, resources)
+                self._busy[resources] += 1
+                return {"order": order}
+        return None
+
+    def hear(self, trial_id: str, message: Message) -> bool:
+        if is_over := self.agenda.hear(self.live[trial_id].job, message):
+            self._busy[self.live.pop(trial_id).resources] -= 1
+        return is_over
+
+    def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
+        if trial_id not in self.live:  # The scheduler has stopped it.
+            return
+        reason = f"Its worker died {MAX_RESTARTS + 1} times: it crashes, or runs out of memory."
+        crash = {"error": reason, "seconds": 0.0, "resumed_steps": 0, "checkpoints": []}
+        self.hear(trial_id, result["message"][0] if result and not error else crash)
+
+    def _n_workers(self, resources: Resources) -> int:
+        if time.monotonic() - self._counted > RECOUNT_SECONDS:
+            self._nodes, self._counted = list(live_nodes().values()), time.monotonic()
+        room, on_cards = resources.count(self._nodes), self.resources[True]
+        if on_cards.gpus and not resources.gpus:  # Leave the CPUs that the GPUs' jobs need.
+            room -= on_cards.count(self._nodes)
+        return max(room, 1)
+
+    def save(self, checkpoint_path: str) -> None:
+        """The agenda has stored all there is to keep."""
+
+
+class Relay(FIFOScheduler):
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        super().__init__()
+        self.dispatcher = dispatcher
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict) -> str:
+        is_over = self.dispatcher.hear(trial.trial_id, result["message"][0])
+        return TrialScheduler.STOP if is_over else TrialScheduler.CONTINUE
+
+    def choose_trial_to_run(self, tune_controller: Any) -> None:
+        """Tune starts pending trials by itself; FIFO would scan every trial so far, on every turn."""
+
+
+def run_agenda(agenda: Agenda, site: Site, accelerated: Resources, on_tick: Callable[[], None]) -> None:
+    """Return when the agenda is finished or the site's deadline has passed."""
+    dispatcher = Dispatcher(agenda, site, accelerated, on_tick)
+    runner = tune.with_resources(
+        JobRunner, lambda config: tune.PlacementGroupFactory([config["order"].resources.bundle()])
+    )
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    with tempfile.TemporaryDirectory() as scratch:
+        tuner = tune.Tuner(
+            runner,
+            tune_config=tune.TuneConfig(
+                search_alg=dispatcher,
+                scheduler=Relay(dispatcher),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name="lsam",
+                storage_path=scratch,
+                verbose=0,
+                failure_config=tune.FailureConfig(max_failures=MAX_RESTARTS),
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        )
+        try:
+            tuner.fit()
+        except _Overdue:
+            return
