@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
+import math
 import sys
+import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol, TextIO
 
 if TYPE_CHECKING:
     from lsam.data.schema import Schema
 
+SCORE_NAMES = {
+    "nll": "log-loss",
+    "accuracy": "accuracy",
+    "brier": "Brier",
+    "auroc": "AUROC",
+    "auprc": "AUPRC",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+}
 SCHEMA_ROWS = 50
+TEXT_WIDTH = 100
 UNLIMITED = 10**6  # Characters in a line of a file or pipe.
 
 
@@ -22,6 +35,25 @@ class Update(Protocol):
 def printable(text: object) -> str:
     """One line, with control characters spelled out."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(str(text).split()))
+
+
+def number(value: float) -> str:
+    """Four significant digits, or all those before the point."""
+    return "-" if math.isnan(value) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:z#.4g}"
+
+
+def percent(share: float) -> str:
+    return "-" if math.isnan(share) else f"{share:z.{2 if share < 0.01 or share > 0.99 else 1}%}"
+
+
+def interval(low: float, high: float, show: Callable[[float], str] = number) -> str:
+    return "-" if math.isnan(low) else f"{show(low)} to {show(high)}"
+
+
+def is_figure(rows: Sequence[Sequence[object]]) -> list[bool]:
+    """For each column, whether it holds figures alone, which are aligned to the right."""
+    columns = zip(*rows, strict=True)
+    return [all(str(cell).lstrip("+-<>")[:1] in "0123456789" for cell in column) for column in columns]
 
 
 @contextmanager
@@ -51,9 +83,14 @@ def progress_bar(description: str) -> Iterator[Update]:
 
 
 def print_table(
-    title: str, header: Sequence[str], rows: Iterable[Sequence[object]], file: TextIO | None = None
+    title: str,
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    file: TextIO | None = None,
+    *,
+    text: str = "",
 ) -> None:
-    """Print to `file`, by default standard output. Columns of figures are aligned to the right."""
+    """Print to `file`, by default standard output, with `text` as a paragraph under the title."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -61,17 +98,15 @@ def print_table(
 
     file, cells = file or sys.stdout, [[printable(cell) for cell in row] for row in rows]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for at, name in enumerate(header):
-        figures = all(row[at].lstrip("+-<>")[:1] in "0123456789" for row in cells)
-        table.add_column(
-            Text(printable(name)), justify="right" if at and figures else "left", overflow="fold"
-        )
+    for name, figures in zip(header, is_figure(cells), strict=False):
+        table.add_column(Text(printable(name)), justify="right" if figures else "left", overflow="fold")
     for row in cells:
         table.add_row(*map(Text, row))
     console = Console(file=file, width=None if file.isatty() else UNLIMITED)
+    lines = map(Text, textwrap.wrap(printable(text), min(console.width, TEXT_WIDTH), break_on_hyphens=False))
     with console.capture() as captured:  # Rich would itself exit on a closed pipe.
-        console.print(Text(printable(title), style="bold"), table, "", sep="\n")
-    file.writelines(line.rstrip() + "\n" for line in captured.get().splitlines())
+        console.print(Text(printable(title), style="bold"), *lines, *[table] * bool(cells), sep="\n")
+    file.writelines(line.rstrip() + "\n" for line in [*captured.get().splitlines(), ""])
 
 
 def print_schema(schema: Schema, file: TextIO | None = None) -> None:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from lsam.cli import evaluate, explain, fit, predict
 from lsam.cli.display import printable
 from lsam.cli.options import Commands
 from lsam.errors import InputError
@@ -22,6 +23,8 @@ def build_parser() -> tuple[argparse.ArgumentParser, Commands]:
         epilog="Run 'lsam COMMAND --help' for a command's options.",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (fit, predict, evaluate, explain):
+        module.add_command(commands)
     return parser, commands
 
 
@@ -29,7 +32,7 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) -> i
     """Run the command in `argv`, by default the process's own, and return its exit status."""
     args = parser.parse_args(argv)
     try:
-        with _notes_to_stderr():
+        with _notes_to_stderr() as args.notes:  # A page repeats them, since it is read on its own.
             status = args.handler(args)
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -49,23 +52,23 @@ class _Notes(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
-        self.said: set[str] = set()
+        self.said: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
         if (note := printable(record.getMessage())) not in self.said:
-            self.said.add(note)
+            self.said.append(note)
             print(f"note: {note}", file=sys.stderr)
 
 
 @contextmanager
-def _notes_to_stderr() -> Iterator[None]:
+def _notes_to_stderr() -> Iterator[list[str]]:
     logger, handler = logging.getLogger("lsam"), _Notes()
     level, propagate = logger.level, logger.propagate
     logger.setLevel(logging.INFO)
     logger.propagate = False  # absl gives the root logger a handler, which would repeat every note.
     logger.addHandler(handler)
     try:
-        yield
+        yield handler.said
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import csv
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -31,6 +32,19 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
     for flag, what in (("--drop", "columns to leave out"), ("--categorical", "columns that hold codes")):
         add(flag, metavar="COL,COL", action="extend", type=column_list, default=[], help=what)
     add_read_options(parser)
+
+
+def add_model_and_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="the folder of a saved model")
+    parser.add_argument("data", metavar="DATA", help=f"a file ({FORMATS}) with the model's features")
+
+
+def add_label_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("columns (by default, as in training)").add_argument
+    add("--target", metavar="COLUMN", help="the column of true labels")
+    add("--groups", metavar="COLUMN", help="rows that share this value are resampled together")
+    add("--weight", metavar="COLUMN", help="how much each row counts")
+    add("--positive", metavar="LABEL", help="the class of interest (default: 1, true or yes, else the rarer)")
 
 
 def add_read_options(parser: argparse.ArgumentParser) -> None:
@@ -70,9 +84,15 @@ def read_options_from(args: argparse.Namespace, base: ReadOptions = DEFAULT_OPTI
 
 def column_list(text: str) -> list[str]:
     """Names between commas. As in a CSV file, double quotes protect a name that holds a comma."""
-    import csv
-
     return [name.strip() for name in next(csv.reader([text], skipinitialspace=True)) if name.strip()]
+
+
+def assignment(text: str) -> tuple[str, str]:
+    """An argparse type for NAME=VALUE."""
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"must have the form NAME=VALUE, not {text!r}")
+    return name.strip(), value
 
 
 def at_least(minimum: int) -> Callable[[str], int]:

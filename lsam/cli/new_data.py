@@ -1,0 +1,123 @@
+"""A saved model together with the table that it is to be run on."""
+
+import argparse
+import codecs
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+import pyarrow as pa
+
+from lsam.cli.options import read_options_from
+from lsam.data.encoding import encode_rows
+from lsam.data.files import read_batches
+from lsam.data.options import ReadOptions, match_columns
+from lsam.data.sources import Source, load_dataset, localize
+from lsam.errors import InputError
+from lsam.estimator.held_out import known_rows
+from lsam.estimator.predictor import Predictor
+from lsam.table import Table
+
+logger = logging.getLogger(__name__)
+
+HEAD_BYTES = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class NewData:
+    predictor: Predictor  # Its schema holds the options with which to read this table.
+    location: str  # A local path, `sklearn:NAME` or `openml:ID`.
+
+    @classmethod
+    def open(cls, args: argparse.Namespace) -> Self:
+        predictor, location = Predictor.load(args.model), str(localize(args.data))
+        options = read_options_from(args, predictor.schema.options)
+        forms = [options] if _is_named_table(location) else _forms(options, args, Path(location))
+        choices = [
+            cls(replace(predictor, schema=replace(predictor.schema, options=form)), location)
+            for form in forms
+        ]
+        return max(choices, key=cls._n_features_found) if len(choices) > 1 else choices[0]
+
+    def batches(self) -> Iterator[pa.Table]:
+        """Every row as the file has it, whether labelled or not."""
+        if _is_named_table(self.location):
+            features = load_dataset(Source(self.location)).features
+            return (pa.Table.from_batches([batch]) for _, batch in features.batches())
+        return read_batches(self.location, self.predictor.schema.options, expect=self._expected)
+
+    def features(self, batch: pa.Table, id_column: str | None) -> pa.Table:
+        """A model fitted on an array finds its columns by position, among which an id must not count."""
+        return batch if self.predictor.schema.named or not id_column else batch.drop_columns(id_column)
+
+    @contextmanager
+    def labelled(self, args: argparse.Namespace) -> Iterator[Table]:
+        """The rows that can be scored. Columns have the roles they had in training, unless flags differ."""
+        schema, roles = self.predictor.schema, self.predictor.roles
+        names = next(self.batches()).column_names
+        chosen = {}
+        for role in ("groups", "weight"):
+            chosen[role], saved = getattr(args, role), roles.get(role)
+            if saved and chosen[role] is None:
+                if match_columns(names, [saved]) == [None]:
+                    logger.warning(
+                        f"There is no column {saved!r} to give the {role}, so all rows count alike."
+                    )
+                else:
+                    chosen[role] = saved
+        target = args.target or roles.get("target")
+        if target and not _is_named_table(self.location) and match_columns(names, [target]) == [None]:
+            raise InputError(
+                f"{args.data} has no column {target!r} to compare predictions with; name one with --target."
+            )
+        source = Source(self.location, target, schema.task, chosen["groups"], options=schema.options)
+        dataset = load_dataset(replace(source, weight=chosen["weight"]), expect=self._expected)
+        with TemporaryDirectory(prefix="lsam-") as scratch:
+            yield encode_rows(dataset, schema, Path(scratch, "table"), known_rows(schema, dataset.target))
+
+    def event(self, label: object) -> str:
+        """A class in words, which a bare 1 is not."""
+        return f"{self.predictor.roles.get('target') or 'class'} = {label}"
+
+    @property
+    def _expected(self) -> Sequence[str]:
+        return self.predictor.schema.features if self.predictor.schema.named else ()
+
+    def _n_features_found(self) -> int:
+        try:
+            return sum(
+                at is not None for at in match_columns(next(self.batches()).column_names, self._expected)
+            )
+        except InputError:
+            return -1
+
+
+def _is_named_table(location: str) -> bool:
+    return location.startswith(("sklearn:", "openml:"))
+
+
+def _forms(options: ReadOptions, args: argparse.Namespace, path: Path) -> list[ReadOptions]:
+    """Ways in which the file may be saved, the likeliest first: it need not be saved as training's was."""
+    choices: dict[str, list[Any]] = {
+        "encoding": [None] if options.encoding and _shows_encoding(path) else [options.encoding, None],
+        "separator": [None, options.separator],
+        "sheet": [options.sheet, None],
+        "header": [True, options.header],
+    }
+    choices |= {name: [getattr(options, name)] for name in choices if getattr(args, name) is not None}
+    forms = (replace(options, **dict(zip(choices, own, strict=True))) for own in product(*choices.values()))
+    return list(dict.fromkeys(forms))
+
+
+def _shows_encoding(path: Path) -> bool:
+    """Whether the file is plainly Unicode, which a one-byte encoding would garble without complaint."""
+    with suppress(OSError, UnicodeError), pa.input_stream(path) as file:
+        head = file.read(HEAD_BYTES)
+        marked = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return marked or not codecs.getincrementaldecoder("utf-8")().decode(head).isascii()
+    return False

@@ -1,0 +1,112 @@
+"""A report as sections, shown in the terminal or as one HTML page that needs nothing else."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lsam import storage
+from lsam.cli.display import is_figure, print_table, printable
+from lsam.cli.options import check_output
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+TERMINAL_ROWS = 50
+MARK = '<meta name="generator" content="lsam">'
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # A column may be called "$ spent".
+    "svg.fonttype": "none",
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8e8e8",
+}
+TEMPLATE = """<!doctype html>
+<html lang="en"><head><meta charset="utf-8">{{ mark | safe }}
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{{ title }}</title>
+<style>
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 52rem;
+       margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word }
+h1 { font-size: 1.5rem } h2 { font-size: 1.15rem; margin: 2.2rem 0 .4rem }
+svg { display: block; max-width: 100%; height: auto }
+.table { overflow-x: auto; margin-top: .8rem }
+table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums }
+th, td { padding: .2rem .7rem; border-bottom: 1px solid #ddd; text-align: left }
+.figure { text-align: right } td.figure { white-space: nowrap }
+</style></head><body>
+<h1>{{ title }}</h1>
+{% for note in notes %}<p>{{ note }}</p>{% endfor %}
+{% for section, svg, figures in sections %}
+<h2>{{ section.title }}</h2>
+{% if section.text %}<p>{{ section.text }}</p>{% endif %}
+{{ svg | safe }}
+{% if section.rows %}<div class="table"><table>
+{% for row in [section.header] + section.rows | list %}{% set tag = "th" if loop.first else "td" %}
+<tr>{% for cell in row %}<{{ tag }}{% if figures[loop.index0] %} class="figure"{% endif %}>{{ cell -}}
+</{{ tag }}>{% endfor %}</tr>
+{% endfor %}
+</table></div>{% endif %}
+{% endfor %}
+</body></html>
+"""
+
+
+@dataclass(frozen=True)
+class Section:
+    """All text is shown as it is, never as markup."""
+
+    title: str
+    text: str = ""
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[object]] = ()
+    draw: Callable[[Figure], object] | None = None  # Sizes and fills a blank figure; for the page alone.
+
+
+def print_sections(sections: Sequence[Section]) -> None:
+    for section in sections:
+        text, rest = section.text, len(section.rows) - TERMINAL_ROWS
+        if rest > 0:
+            text += f" {rest:,} more rows are on the page that --out writes."
+        print_table(section.title, section.header, section.rows[:TERMINAL_ROWS], text=text)
+
+
+def check_page(out: str, inputs: Sequence[str]) -> Path:
+    """A page may take the place of an earlier page, and of nothing else."""
+    return check_output(out, inputs, lambda head: MARK.encode() in head[:200])
+
+
+def write_page(path: Path, title: str, sections: Sequence[Section], notes: Sequence[str] = ()) -> None:
+    import jinja2
+
+    template = jinja2.Environment(autoescape=True, trim_blocks=True, finalize=_cleaned).from_string(TEMPLATE)
+    shown = [
+        (section, _svg(section.draw, str(index)) if section.draw else "", is_figure(section.rows))
+        for index, section in enumerate(sections)
+    ]
+    with storage.atomic(path) as new:
+        new.write_text(template.render(mark=MARK, title=title, notes=notes, sections=shown), "utf-8")
+
+
+def _cleaned(value: object) -> object:
+    return value if hasattr(value, "__html__") else printable(value)
+
+
+def _svg(draw: Callable[[Figure], object], salt: str) -> str:
+    """The salt keeps the ids of a page's plots apart, and the same from run to run."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    file = io.StringIO()
+    with rc_context(STYLE | {"svg.hashsalt": salt}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, with fonts of its own.
+        draw(figure := Figure(layout="constrained"))
+        figure.savefig(file, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    return "<svg" + file.getvalue().partition("<svg")[2]

@@ -1,0 +1,97 @@
+"""The plots of `evaluate` and `explain`. Each fills a blank figure."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lsam.cli.display import printable
+from lsam.estimator.uncertainty import Estimate
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from lsam.estimator.evaluation import CalibrationBin
+    from lsam.estimator.explanation import Measurement, Reliance
+
+BLUE, ORANGE, GREY = "#2166ac", "#d6604d", "#888888"
+MAX_BARS, MAX_NAME = 25, 32
+RARE = 0.1
+
+
+def calibration(bins: Sequence[CalibrationBin], rate: float | None, figure: Figure) -> None:
+    """`rate` is the mean probability, or None for regression."""
+    figure.set_size_inches(5.2, 5)
+    axes, predicted = figure.subplots(), [own.predicted for own in bins]
+    value, low, high = np.array([own.observed for own in bins]).T
+    ends = np.array([min(*predicted, *low), max(*predicted, *high)])
+    ends += 0.04 * (np.ptp(ends) or 1) * np.array([-1, 1])
+    scale = ""
+    if rate is not None:
+        ends = np.array([0, min(ends[1], 1)])
+        if rate < RARE:  # Spreads the low risks as a logarithm would, yet has room for a rate of zero.
+            scale = " (square-root scale)"
+            for set_scale in (axes.set_xscale, axes.set_yscale):
+                set_scale("function", functions=(lambda p: np.sign(p) * np.abs(p) ** 0.5, np.square))
+        for axis in (axes.xaxis, axes.yaxis):
+            if scale:
+                ticks = np.array([0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1])
+                axis.set_ticks([0, *ticks[(ticks > ends[1] / 70) & (ticks <= ends[1])]])
+            axis.set_major_formatter(_percent)
+    axes.plot(ends, ends, "--", color=GREY, linewidth=1, label="perfect calibration")
+    axes.vlines(predicted, low, high, color=BLUE, linewidth=1)
+    axes.plot(predicted, value, "o", color=BLUE, clip_on=False, label="a bin of rows, with its 95% interval")
+    axes.set(xlim=ends, ylim=ends, xlabel="Predicted" + scale, ylabel="Observed" + scale)
+    axes.legend(loc="upper left", frameon=False)
+
+
+def reliance(found: Sequence[Reliance], loss_name: str, figure: Figure) -> None:
+    found = found[:MAX_BARS]
+    left, right = _named_rows(figure, [own.name for own in found], widths=[3, 1])
+    _intervals(left, [own.increase for own in found], 0)
+    left.set_xlabel(f"Rise in {loss_name} when hidden (95% interval)")
+    right.barh(range(len(found)), [own.drop_probability for own in found], height=0.6, color=GREY)
+    right.set_xlabel("Drop probability")
+
+
+def contributions(shares: Sequence[tuple[str, float]], is_probability: bool, figure: Figure) -> None:
+    if len(shares) > MAX_BARS:
+        rest = shares[MAX_BARS - 1 :]
+        shares = [*shares[: MAX_BARS - 1], (f"{len(rest):,} others", sum(share for _, share in rest))]
+    (axes,) = _named_rows(figure, [name for name, _ in shares])
+    sizes = [share * (100 if is_probability else 1) for _, share in shares]
+    axes.barh(range(len(sizes)), sizes, height=0.6, color=[ORANGE if size > 0 else BLUE for size in sizes])
+    axes.axvline(0, color=GREY, linewidth=1)
+    axes.set_xlabel("Contribution" + " (percentage points)" * is_probability)
+
+
+def measurements(found: Sequence[Measurement], now: float, is_probability: bool, figure: Figure) -> None:
+    found = found[:MAX_BARS]
+    (axes,) = _named_rows(figure, [own.name for own in found])
+    _intervals(axes, [Estimate(np.nan, own.low, own.high) for own in found], now, width=6)
+    axes.set_xlabel("Likely prediction once measured (the line is the prediction now)")
+    if is_probability:
+        axes.xaxis.set_major_formatter(_percent)
+
+
+def _percent(share: float, position: float) -> str:
+    return f"{100 * share:.4g}%"
+
+
+def _named_rows(figure: Figure, names: Sequence[str], widths: Sequence[int] = (1,)) -> list[Axes]:
+    figure.set_size_inches(8, 0.8 + 0.26 * len(names))
+    panes = list(figure.subplots(1, len(widths), sharey=True, width_ratios=widths, squeeze=False)[0])
+    labels = [name if len(name) <= MAX_NAME else name[: MAX_NAME - 1] + "…" for name in map(printable, names)]
+    panes[0].set_yticks(range(len(names)), labels)
+    panes[0].set_ylim(len(names) - 0.5, -0.5)
+    return panes
+
+
+def _intervals(axes: Axes, estimates: Sequence[Estimate], reference: float, width: float = 1.5) -> None:
+    value, low, high = np.array(estimates).T
+    axes.axvline(reference, color=GREY, linewidth=1)
+    axes.hlines(range(len(value)), low, high, color=BLUE, linewidth=width, capstyle="round")
+    axes.plot(value, range(len(value)), "o", color=BLUE, markersize=5)

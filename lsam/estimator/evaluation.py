@@ -1,0 +1,178 @@
+"""How good a fitted model is on labelled rows that it has not seen."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lsam import metrics
+from lsam.data.options import listing
+from lsam.data.schema import Schema
+from lsam.estimator.held_out import encode_labelled, positive_class, predictor_of
+from lsam.estimator.predictor import Predictor
+from lsam.estimator.uncertainty import Estimate, bootstrap, effective_size, group_codes, mean_estimate
+from lsam.table import Table
+
+logger = logging.getLogger(__name__)
+
+MAX_BINS, ROWS_PER_BIN = 10, 30
+FEW_GROUPS = 20
+MIN_SHIFT, SHIFT_ERRORS = 0.05, 3.5  # A missing rate has moved if by this much, and by this many errors.
+
+
+@dataclass(frozen=True)
+class CalibrationBin:
+    n_rows: int
+    predicted: float
+    observed: Estimate
+
+
+@dataclass(frozen=True)
+class MissingBand:
+    """The rows in which the share of missing cells lies between two bounds."""
+
+    least: float
+    most: float
+    n_rows: int
+    scores: dict[str, float]
+
+
+@dataclass(frozen=True)
+class MissingShift:
+    column: str
+    in_training: float
+    now: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """A figure that the rows cannot define, such as the AUROC of one class, is NaN."""
+
+    n_rows: int
+    n_groups: int
+    positive: Any  # The class whose probability is ranked and calibrated, if there is one.
+    scores: dict[str, Estimate]
+    baseline: dict[str, float]  # The scores of training's base rate or mean outcome, given to every row.
+    overall: CalibrationBin
+    calibration: list[CalibrationBin]
+    by_missing: list[MissingBand]
+    shifts: list[MissingShift]
+
+
+def evaluate(
+    model: Any, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None, positive: Any = None
+) -> Evaluation:
+    """Score a fitted estimator, with 95% intervals from resampling whole groups."""
+    predictor = predictor_of(model)
+    return evaluate_table(predictor, encode_labelled(predictor.schema, X, y, groups, sample_weight), positive)
+
+
+def evaluate_table(predictor: Predictor, table: Table, positive: Any = None) -> Evaluation:
+    code, classes = positive_class(predictor, positive), predictor.schema.classes.tolist()
+    table, outcome = table.weighted(), predictor.ensemble.outcome
+    n_groups = int(group_codes(table).max() + 1)
+    if classes and (table.y == table.y[0]).all():
+        logger.warning(f"Every row is of class {classes[table.y[0]]!r}, so AUROC and AUPRC are undefined.")
+    if n_groups < FEW_GROUPS:
+        logger.warning(f"Intervals from so few independent rows or groups ({n_groups}) are too narrow.")
+
+    predictions = predictor.ensemble.predict(table)
+    score = _scorer(predictions, table.y, code)
+    estimates = bootstrap(lambda weights: np.array([*score(weights).values()]), table)
+    uninformed = outcome.predictions(np.zeros((len(table), len(outcome.base))))
+    baseline = _scorer(uninformed, table.y, code)(table.row_weights)
+    overall, *calibration = _calibration(predictions, table, code)
+    return Evaluation(
+        n_rows=len(table),
+        n_groups=n_groups,
+        positive=None if code is None else classes[code],
+        scores=dict(zip(baseline, estimates, strict=True)),
+        baseline=baseline,
+        overall=overall,
+        calibration=calibration,
+        by_missing=_by_missing(predictions, table, code),
+        shifts=_shifts(predictor.schema, table),
+    )
+
+
+def _scorer(
+    predictions: np.ndarray, labels: np.ndarray, positive: int | None
+) -> Callable[[np.ndarray], dict[str, float]]:
+    """Every score as a function of the row weights. With no positive class, rankings average the classes'."""
+    if predictions.ndim == 1:
+        return lambda weights: metrics.scores(predictions, labels, weights)
+    codes = np.unique(labels).tolist() if positive is None else [positive]
+    rankings = [(np.unique(-predictions[:, code], return_inverse=True)[1], labels == code) for code in codes]
+
+    def score(weights: np.ndarray) -> dict[str, float]:
+        areas = [own for ranks, truth in rankings if (own := _areas(ranks, truth, weights))]
+        auroc, auprc = np.mean(areas or [(np.nan, np.nan)], axis=0).tolist()
+        return metrics.scores(predictions, labels, weights) | {"auroc": auroc, "auprc": auprc}
+
+    return score
+
+
+def _areas(ranks: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> tuple[float, float] | None:
+    """scikit-learn's AUROC and average precision. Its functions would sort again for every resample."""
+    hits, misses = np.bincount(ranks, weights * truth), np.bincount(ranks, weights * ~truth)
+    found, false = hits.cumsum(), misses.cumsum()
+    if not (found[-1] and false[-1]):
+        return None
+    precision = found / np.maximum(found + false, np.finfo(float).tiny)
+    return (misses * (found - hits / 2)).sum() / found[-1] / false[-1], (hits * precision).sum() / found[-1]
+
+
+def _calibration(predictions: np.ndarray, table: Table, positive: int | None) -> list[CalibrationBin]:
+    """All rows together, then bins in rising order. With no positive class, of each row's likeliest."""
+    predicted, observed, mass = predictions, table.y, table.row_weights.astype(float)
+    if table.n_classes:
+        codes = predictions.argmax(axis=1) if positive is None else np.full(len(table), positive)
+        predicted, observed = predictions[np.arange(len(table)), codes], table.y == codes
+        # Deciles of a rare outcome would give nine bins with hardly an event, and one with all of them.
+        mass *= np.sqrt(predicted * (1 - predicted) + 1e-4)
+    n_bins = np.clip(len(table) // ROWS_PER_BIN, 1, MAX_BINS)
+    edges = np.quantile(predicted, np.arange(1, n_bins) / n_bins, weights=mass, method="inverted_cdf")
+    return [
+        CalibrationBin(
+            len(rows),
+            float(np.average(predicted[rows], weights=table.row_weights[rows])),
+            mean_estimate(observed[rows], table.take(rows)),
+        )
+        for rows in (np.arange(len(table)), *_bins(predicted, edges))
+    ]
+
+
+def _by_missing(predictions: np.ndarray, table: Table, positive: int | None) -> list[MissingBand]:
+    shares = 1 - table.observed.mean(axis=1)
+    return [
+        MissingBand(
+            float(shares[rows].min()),
+            float(shares[rows].max()),
+            len(rows),
+            _scorer(predictions[rows], table.y[rows], positive)(table.row_weights[rows]),
+        )
+        for rows in _bins(shares, np.quantile(shares, [0.25, 0.5, 0.75], method="lower"))
+    ]
+
+
+def _bins(values: np.ndarray, edges: np.ndarray) -> list[np.ndarray]:
+    """The rows in each bin that has any. Equal values share a bin."""
+    bins = np.searchsorted(edges, values)
+    return [np.flatnonzero(bins == own) for own in np.unique(bins)]
+
+
+def _shifts(schema: Schema, table: Table) -> list[MissingShift]:
+    then, now = np.array([column.missing_rate for column in schema.used]), 1 - table.observed.mean(axis=0)
+    pooled, change = (then + now) / 2, np.abs(now - then)
+    errors = np.sqrt(pooled * (1 - pooled) / effective_size(table))
+    moved = change >= np.maximum(MIN_SHIFT, SHIFT_ERRORS * errors)
+    shifts = [
+        MissingShift(schema.features[at], float(then[at]), float(now[at]))
+        for at in np.argsort(-change, kind="stable")
+        if moved[at]
+    ]
+    if shifts:
+        logger.warning(f"The missing rate has moved since training in {listing([s.column for s in shifts])}.")
+    return shifts

@@ -1,0 +1,222 @@
+"""What a model relies on, over a table and for one row.
+
+The model predicts from any subset of its features, so every figure here comes from hiding cells as
+dropout does. Nothing is permuted, imputed or fitted again.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool
+
+from lsam import metrics
+from lsam.data.options import find_column
+from lsam.errors import InputError
+from lsam.estimator.ensemble import Ensemble
+from lsam.estimator.held_out import encode_labelled, positive_class, predictor_of
+from lsam.estimator.neighbours import plausible_values
+from lsam.estimator.predictor import Predictor
+from lsam.estimator.uncertainty import Estimate, bootstrap
+from lsam.table import Table
+
+Panels = Mapping[str, Sequence[str]]
+
+WORK_CELLS = 20_000_000  # Roughly how many cells an explanation may put through the model.
+FEWEST_ROWS, MOST_ROWS = 256, 4096
+FEWEST_ORDERS, MOST_ORDERS = 2, 128
+
+
+@dataclass(frozen=True)
+class Reliance:
+    """What hiding a feature, or all of a panel's at once, costs."""
+
+    name: str
+    features: tuple[str, ...]
+    increase: Estimate  # In log-loss or squared error.
+    drop_probability: float  # Learned in training; a panel's is its features' mean.
+    missing_rate: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Importance:
+    n_rows: int  # Of the sample that was used.
+    loss: float  # With nothing hidden.
+    features: list[Reliance]  # The costliest first.
+    panels: list[Reliance]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What measuring a feature might do to a row's prediction."""
+
+    name: str
+    gain: float  # The expected fall in log-loss (the information gain, in nats) or in squared error.
+    low: float  # The 5th and 95th percentiles of the prediction afterwards.
+    high: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowExplanation:
+    """`baseline`, `gaps` and the `contributions` add up to `prediction`."""
+
+    label: Any  # The class whose probability is explained; None for regression.
+    prediction: float
+    baseline: float  # The prediction with everything hidden.
+    contributions: dict[str, float]  # Of each observed value, the largest first.
+    gaps: float  # Of the fact that the other features were not measured.
+    measure_next: list[Measurement]  # The most worthwhile first.
+
+
+def importance(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    panels: Panels | None = None,
+    groups: Any = None,
+    sample_weight: Any = None,
+    max_rows: int | None = None,
+) -> Importance:
+    """The rise in a fitted estimator's loss on held-out rows when each feature or panel is hidden."""
+    predictor = predictor_of(model)
+    table = encode_labelled(predictor.schema, X, y, groups, sample_weight)
+    return table_importance(predictor, table, panels, max_rows)
+
+
+def table_importance(
+    predictor: Predictor,
+    table: Table,
+    panels: Panels | None = None,
+    max_rows: int | None = None,
+    on_progress: Callable[[float], Any] = lambda share: None,
+) -> Importance:
+    names, ensemble = predictor.schema.features, predictor.ensemble
+    sets = [(name, [at]) for at, name in enumerate(names)]
+    sets += [(name, _panel(names, name, columns)) for name, columns in (panels or {}).items()]
+    missing, drop = 1 - table.observed.mean(axis=0), ensemble.drop_probabilities(len(names))
+    affordable = int(np.clip(WORK_CELLS // (len(sets) * len(names)), FEWEST_ROWS, MOST_ROWS))
+    table = _balanced_sample(table.weighted(), max_rows or affordable)
+
+    losses = metrics.row_losses(ensemble.predict(table), table.y)
+    increases = np.empty((len(sets), len(table)))
+    for index, (_, hidden) in enumerate(sets):
+        visible = np.ones(table.observed.shape, bool)
+        visible[:, hidden] = False
+        increases[index] = metrics.row_losses(ensemble.predict(table, visible), table.y) - losses
+        on_progress((index + 1) / len(sets))
+    estimates = bootstrap(lambda weights: increases @ weights / weights.sum(), table)
+    found = [
+        Reliance(name, tuple(names[i] for i in at), own, float(drop[at].mean()), float(missing[at].mean()))
+        for (name, at), own in zip(sets, estimates, strict=True)
+    ]
+    alone, together = (
+        sorted(own, key=lambda reliance: -reliance.increase.value)
+        for own in (found[: len(names)], found[len(names) :])
+    )
+    loss = float(np.average(losses, weights=table.row_weights))
+    return Importance(n_rows=len(table), loss=loss, features=alone, panels=together)
+
+
+def explain_row(
+    model: Any, X: Any, row: int = 0, *, reference: Any = None, positive: Any = None
+) -> RowExplanation:
+    """Explain a fitted estimator's prediction for the row of X at position `row`.
+
+    The values that an unmeasured feature might take come from similar rows of `reference`, by default X.
+    """
+    predictor = predictor_of(model)
+    table, ensemble, names = predictor.schema.encode(X), predictor.ensemble, predictor.schema.features
+    if not -len(table) <= row < len(table):
+        raise InputError(f"There is no row {row} among {len(table):,}, which are counted from 0.")
+    others = table if reference is None else predictor.schema.encode(reference)
+    one = table.take(np.array([row]))
+    prediction, code = ensemble.predict(one), positive_class(predictor, positive)
+    if code is None and table.n_classes:
+        code = int(prediction.argmax())
+
+    def of_interest(predictions: np.ndarray) -> np.ndarray:
+        return predictions if code is None else predictions[:, code]
+
+    observed = np.flatnonzero(one.observed[0])
+    # Each observed value is a player, and the gaps together are the last one.
+    players = np.where(one.observed[0], one.observed[0].cumsum() - 1, len(observed))
+    baseline, shares = _shapley(
+        lambda visible: of_interest(ensemble.predict(_copies(one, len(visible)), visible)),
+        players,
+        len(observed) + 1,
+    )
+    measurements = []
+    for at, values in plausible_values(one, others).items():
+        after = _measured(ensemble, one, at, values)
+        low, high = np.percentile(of_interest(after), [5, 95]).tolist()
+        measurements.append(Measurement(names[at], _gain(after), low, high))
+    return RowExplanation(
+        label=None if code is None else predictor.schema.classes.tolist()[code],
+        prediction=float(of_interest(prediction)[0]),
+        baseline=baseline,
+        contributions={names[observed[at]]: float(shares[at]) for at in np.argsort(-np.abs(shares[:-1]))},
+        gaps=float(shares[-1]),
+        measure_next=sorted(measurements, key=lambda measurement: -measurement.gain),
+    )
+
+
+def _panel(features: Sequence[str], name: str, columns: Sequence[str]) -> list[int]:
+    if isinstance(columns, str) or not len(columns):
+        raise InputError(f"The panel {name!r} needs a list of the model's features, not {columns!r}.")
+    try:
+        return sorted({features.index(find_column(features, column)) for column in columns})
+    except InputError as error:
+        cause = str(error).partition(" If the file")[0]
+        raise InputError(f"The panel {name!r} can hold only the model's features. {cause}") from None
+
+
+def _balanced_sample(table: Table, n_rows: int) -> Table:
+    """About this many rows, weighted to stand for all. Rare classes, which carry the loss, are kept."""
+    if len(table) <= n_rows or not table.n_classes:
+        return table.sample(n_rows)
+    counts = np.bincount(table.y)
+    quotas = np.arange(1, n_rows + 1)
+    quota = quotas[np.searchsorted(np.minimum(counts, quotas[:, None]).sum(axis=1), n_rows)]
+    rng, kept = np.random.default_rng(0), np.minimum(counts, quota)
+    rows = [rng.choice(np.flatnonzero(table.y == code), n, replace=False) for code, n in enumerate(kept)]
+    table = table.take(np.sort(np.concatenate(rows)))
+    return replace(table, weights=(table.row_weights * counts[table.y] / kept[table.y]).astype(np.float32))
+
+
+def _shapley(
+    predict: Callable[[Bool[np.ndarray, "subset feature"]], np.ndarray], players: np.ndarray, n_players: int
+) -> tuple[float, np.ndarray]:
+    """The prediction from nothing, and each player's mean effect when revealed in random orders.
+
+    Each order is also run backwards, which makes the values exact for interactions of two.
+    """
+    n_orders = np.clip(WORK_CELLS // (2 * n_players * len(players)), FEWEST_ORDERS, MOST_ORDERS)
+    rng, effects = np.random.default_rng(0), []
+    for _ in range(n_orders):
+        forward = rng.permutation(n_players)
+        turns = np.stack([forward, n_players - 1 - forward])
+        visible = turns[:, None, players] < np.arange(n_players + 1)[:, None]
+        paths = predict(visible.reshape(-1, len(players))).reshape(2, -1)
+        effects.append(np.take_along_axis(np.diff(paths), turns, axis=1))
+    return float(paths[0, 0]), np.mean(effects, axis=(0, 1))
+
+
+def _copies(row: Table, n_rows: int) -> Table:
+    return row.take(np.zeros(n_rows, int))
+
+
+def _measured(ensemble: Ensemble, row: Table, feature: int, values: np.ndarray) -> np.ndarray:
+    """The row's predictions if the feature were found to have each of these values."""
+    table = _copies(row, len(values))
+    table.values[:, feature], table.observed[:, feature] = values, True
+    return ensemble.predict(table)
+
+
+def _gain(predictions: np.ndarray) -> float:
+    """Taken about the predictions' own mean, so a result that can be foreseen is worth nothing."""
+    if predictions.ndim == 1:
+        return float(predictions.var())
+    ratios = (predictions + metrics.TINY) / (predictions.mean(axis=0) + metrics.TINY)
+    return float((predictions * np.log(ratios)).sum(axis=1).mean())
