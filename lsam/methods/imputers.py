@@ -102,12 +102,20 @@ def _forest(train: Cells, test: Cells, is_category: Sequence[bool], seed: int) -
         name: pd.CategoricalDtype(np.unique(column[~np.isnan(column)])) if category else float
         for name, column, category in zip(names, train.T, is_category, strict=True)
     }
+    # A last row of gaps gives every column a model, for gaps that only `test` has. It also keeps
+    # miceforest, which sizes its row index by a column's last gap, from wrapping round after 256 rows.
+    train = np.vstack([train, np.full(len(names), np.nan)])
     frames = [pd.DataFrame(cells, columns=names).astype(types) for cells in (train, test)]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Advice on rare levels and fragmented frames, once a column.
-        # Unless every column is listed, one with gaps only in `test` gets no model.
-        kernel = ImputationKernel(frames[0], variable_schema=names, random_state=seed % 2**32)
+        kernel = ImputationKernel(
+            frames[0],
+            mean_match_strategy="fast",  # Draws a level; matching on log odds fails at a probability of 1.
+            initialize_empty=True,  # Random first values would stay the predictors for `test`.
+            random_state=seed % 2**32,
+        )
         kernel.mice(FOREST_ROUNDS, num_iterations=FOREST_TREES, num_threads=1)
         if np.isnan(test).any():
-            test = kernel.impute_new_data(frames[1]).complete_data().to_numpy(float)
-        return kernel.complete_data().to_numpy(float), test
+            # Unless the round is named, new rows come back as they were before the first.
+            test = kernel.impute_new_data(frames[1]).complete_data(iteration=FOREST_ROUNDS).to_numpy(float)
+        return kernel.complete_data().to_numpy(float)[:-1], test

@@ -67,6 +67,15 @@ def test_models_recover_related_columns_even_with_gaps_only_in_test_rows(imputed
         assert (error < 0.4) == (name == "miceforest" or (name == "iterative" and column != SIGN))
 
 
+def test_the_forest_learns_from_every_row_and_survives_rare_levels():
+    x = np.linspace(-3, 3, 3000, dtype=np.float32)
+    values = np.stack([x, x, x > 2.97, np.digitize(x, [-2.97, 0])], axis=1, dtype=np.float32)
+    train = Table(values=values, observed=np.ones(values.shape, bool), n_levels=(0, 0, 2, 3))
+    test = replace(train, observed=np.arange(3000)[:, None] % 4 != np.arange(4))
+    filled = impute("miceforest", train, test, 0)[1]
+    assert np.abs(filled.values - values)[~test.observed].mean() < 0.05
+
+
 def test_flags_mark_the_columns_with_gaps_in_training():
     _, test = impute("simple-flags", TRAIN, TEST, 0)
     np.testing.assert_array_equal(test.values[:, 8:], ~TEST.observed[:, [TWIN, SIGN, ONCE, SPARSE, CONSTANT]])
