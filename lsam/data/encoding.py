@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -52,7 +53,7 @@ def encode_rows(dataset: Dataset, schema: Schema, folder: Path, rows: np.ndarray
     """Write the sorted `rows` as shards and open them. A large table needs `folder` while it is used."""
 
     def encode(batch: pa.RecordBatch, own: np.ndarray | slice) -> Table:
-        roles = {"weights": dataset.weights, "groups": dataset.groups, "times": dataset.times}
+        roles: dict[str, Any] = {"weights": dataset.weights, "groups": dataset.groups, "times": dataset.times}
         distinct = pa.array(dataset.target[own]).dictionary_encode()
         return replace(
             schema.encode(batch, rows=dataset.file_rows[own]),

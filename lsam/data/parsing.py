@@ -47,7 +47,7 @@ def distinct(cells: pa.Array) -> tuple[list[str], np.ndarray]:
         cells = cells.cast(pa.float64())
     encoded = cells.dictionary_encode()
     texts = [*map(text_of, encoded.dictionary.to_pylist()), ""]
-    return texts, encoded.indices.cast(pa.int64()).fill_null(len(texts) - 1).to_numpy()
+    return texts, encoded.indices.cast(pa.int32()).fill_null(len(texts) - 1).to_numpy()
 
 
 def filled_rows(cells: pa.Array, options: ReadOptions) -> np.ndarray:

@@ -57,7 +57,7 @@ class Parts:
             bounds = np.clip(-((rows.start - self.starts) // rows.step), 0, len(rows))
         else:
             bounds = np.searchsorted(rows, self.starts.astype(rows.dtype))
-        for index in np.flatnonzero(np.diff(bounds)):
+        for index in np.flatnonzero(np.diff(bounds)).tolist():
             own = rows[span := slice(bounds[index], bounds[index + 1])]
             own = np.arange(own.start, own.stop, own.step) if isinstance(own, range) else own
             yield self.batch(index), span, own - self.starts[index]

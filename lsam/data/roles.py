@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lsam.data import parsing
 from lsam.data.cells import gap_keys, level_key, parse_number
@@ -22,11 +23,11 @@ MAX_GUESSED_CLASSES = 20
 def encode_groups(column: Any, options: ReadOptions = DEFAULT_OPTIONS) -> np.ndarray:
     """A code for each row's group. A row with no group is a group of its own."""
     texts, positions = parsing.distinct(as_arrow(column))
-    keys = np.array([level_key(text) for text in texts], object)
-    codes = np.unique(keys, return_inverse=True)[1][positions]
-    alone = np.array([key in gap_keys(options.missing) for key in keys])[positions]
+    keys, gaps = list(map(level_key, texts)), gap_keys(options.missing)
+    codes = _ranks(pa.array(keys, pa.large_string()))[positions]
+    alone = np.array([key in gaps for key in keys])[positions]
     codes[alone] = len(keys) + np.arange(alone.sum())
-    return np.unique(codes, return_inverse=True)[1].astype(np.int32)
+    return _ranks(pa.array(codes))
 
 
 def encode_times(
@@ -41,7 +42,7 @@ def encode_times(
     if np.isnan(times).any():
         row = rows[np.isnan(times).argmax()] + 1
         raise InputError(f"Column {name!r} has no time in row {row:,}; fill it in or remove the row.")
-    return np.unique(times, return_inverse=True)[1].astype(np.int32)
+    return _ranks(pa.array(times))
 
 
 def encode_weights(
@@ -71,7 +72,11 @@ def clean_target(
     levels = list(parsing.count_levels(cells, name, options))
     codes = np.asarray(Column(name=name, kind="category", levels=tuple(levels)).read(cells, options))
     labelled = ~np.isnan(codes)
-    return _typed(levels)[codes[labelled].astype(int)], labelled, "classification"
+    return _typed(levels)[codes[labelled].astype(np.int32)], labelled, "classification"
+
+
+def _ranks(values: pa.Array) -> np.ndarray:
+    return pc.rank(values, tiebreaker="dense").to_numpy().astype(np.int32) - 1
 
 
 def _read(

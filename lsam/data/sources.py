@@ -56,6 +56,12 @@ def localize(location: str | Path) -> Path:
 
 def load_dataset(source: Source, *, expect: Sequence[str] = ()) -> Dataset:
     """Read a source. `expect` holds names besides the target's by which to find the header."""
+    dataset = _load(source, expect)
+    pa.default_memory_pool().release_unused()  # Arrow would keep the most that reading ever took.
+    return dataset
+
+
+def _load(source: Source, expect: Sequence[str]) -> Dataset:
     name, batches, default_target, ignored = _read(source, expect)
     first = next(batches)
     names, options = first.column_names, source.options

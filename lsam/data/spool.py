@@ -56,7 +56,7 @@ def content_digest(batches: Iterable[pa.RecordBatch]) -> str:
         for name, cells in zip(batch.schema.names, batch.columns, strict=True):
             kind = "levels" if pa.types.is_dictionary(cells.type) else str(cells.type).removeprefix("large_")
             for index, stream in enumerate(_streams(cells)):
-                hashes.setdefault((name, kind, index), hashlib.sha256()).update(stream)
+                hashes.setdefault((name, kind, index), hashlib.sha256()).update(stream.data)
     return storage.digest([(key, own.hexdigest()) for key, own in hashes.items()])
 
 

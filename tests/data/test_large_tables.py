@@ -145,7 +145,9 @@ def test_the_digest_follows_the_contents_and_not_the_name(load):
         "target": [0, 1, 1],
     }
     digest = load(columns).digest
-    assert digest == load(columns, "other.parquet").digest == "DIGEST"
+    assert (
+        digest == load(columns, "other.parquet").digest == "d861f6ecc70dd06deeb2"
+    )  # Stored results are keyed by it.
     changes = [{"x": [None, 1.5, 3]}, {"s": ["a", "bc", None]}, {"s": ["ab", "c", ""]}, {"target": [1, 0, 1]}]
     settings = [{"task": "regression"}, {"categorical": ("x",)}, {"options": ReadOptions(missing=("3",))}]
     settings += [{"drop": ("r",)}, {"groups": "r"}, {"time": "r"}, {"weight": "r"}]

@@ -214,3 +214,25 @@ def test_options_survive_json_and_check_themselves():
     for bad in [{"encoding": "klingon"}, {"separator": "ab"}, {"decimal": ";"}]:
         with pytest.raises(InputError):
             ReadOptions(**bad)
+
+
+@pytest.mark.parametrize("separator", [",", " "], ids=["fast reader", "row reader"])
+@pytest.mark.parametrize("n_rows", [300, 3000])
+def test_a_late_windows_character_is_never_misread(write, monkeypatch, separator, n_rows):
+    monkeypatch.setattr(text, "HEAD_BYTES", 1000)
+    monkeypatch.setattr(text, "BLOCK_BYTES", 2000)
+    path = write(("town,y\n" + "Basel,1\n" * n_rows + "Zürich,0\n").replace(",", separator).encode("cp1252"))
+    with pytest.raises(InputError, match="--encoding"):
+        read_file(path, expect=["y"])
+    assert read_file(path, ReadOptions(encoding="cp1252"), expect=["y"])["town"][-1].as_py() == "Zürich"
+
+
+def test_rows_without_a_header_are_text_whatever_the_extension(tmp_path):
+    path, source = tmp_path / "kidney.arff", {"target": "3", "options": ReadOptions(header=False)}
+    path.write_bytes(b"48,?,ckd\r\n7,no,ckd,\r\n62,yes,notckd\r\n")
+    with pytest.raises(InputError, match="--no-header"):
+        load_dataset(Source(str(path), "class"))
+    assert load_dataset(Source(str(path), **source)).target.tolist() == ["ckd", "ckd", "notckd"]
+    path.write_bytes(path.read_bytes() + b"75,,no,notckd\r\n")
+    with pytest.raises(InputError, match="line 4: the row has 4 cells"):
+        load_dataset(Source(str(path), **source))
