@@ -22,7 +22,7 @@ PLACEHOLDERS = frozenset(
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 PLAIN_NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.I)
-ASCII_FORMS = {0x2212: "-"} | {0xFEE0 + code: chr(code) for code in range(0x21, 0x40)}  # Full-width digits.
+ASCII_FORMS = {0x2212: "-"} | {0xFEE0 + code: chr(code) for code in range(0x21, 0x7F)}  # Full-width forms.
 UNIT = re.compile(r"\s*(?:[$€£¥₹%]|\b(?:USD|EUR|GBP|CHF)\b)\s*")
 GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:(?:,\d\d)*,\d{3}|[ '\u2019]\d{3})+(?:\.\d*)?"),
@@ -87,7 +87,7 @@ def text_of(cell: Any) -> str:
 @lru_cache(maxsize=4096)
 def level_key(text: str) -> str:
     """One key for all spellings of a level: `Yes` and `yes `, or `1`, `1.0` and `TRUE`."""
-    key = " ".join(unicodedata.normalize("NFC", text).split()).casefold()
+    key = " ".join(unicodedata.normalize("NFC", text).translate(ASCII_FORMS).split()).casefold()
     if len(key) < 40 and PLAIN_NUMBER.fullmatch(key):
         if key.lstrip("+-").isdigit():
             return str(int(key))  # Long codes would collide as floats.

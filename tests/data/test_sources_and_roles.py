@@ -102,3 +102,8 @@ def test_times_become_ranks(column):
 def test_a_missing_time_is_an_error():
     with pytest.raises(InputError, match="no time in row 2"):
         encode_times([1.0, np.nan])
+
+
+def test_full_width_letters_spell_the_same_level_and_superscripts_do_not():
+    codes = encode_groups(["AB", "\uff21\uff22", "m2", "m²"])
+    assert codes.tolist() == [0, 0, 1, 2]
