@@ -125,7 +125,7 @@ def _one_row(data: NewData, args: argparse.Namespace) -> list[Section]:
     shares.sort(key=lambda own: -abs(own[2]))
 
     show = percent if is_rate else number
-    signed = (lambda share: f"{100 * share:+.2f}") if is_rate else _like(result.prediction, "+")
+    signed = (lambda share: f"{100 * share:+z.2f}") if is_rate else _like(result.prediction, "+")
     what = f"the probability of {data.event(result.label)}" if is_rate else "the prediction"
     contributions = Section(
         f"Row {position + 1:,}: {what} is {show(result.prediction)}",
@@ -137,8 +137,8 @@ def _one_row(data: NewData, args: argparse.Namespace) -> list[Section]:
     )
     found = result.measure_next
     text = (
-        f"Gain is the expected fall in {'log-loss' if is_rate else 'squared error'}, over the values found in "
-        "similar rows. Nine in ten of those values would give a prediction in the range shown."
+        f"Gain is the expected fall in {'log-loss' if is_rate else 'squared error'}, over the values found "
+        "in similar rows. Nine in ten of those values would give a prediction in the range shown."
     ) * bool(found)
     if n_gaps > len(found):
         text += f" {n_gaps - len(found):,} unmeasured features are too rare in {args.data} to be judged."

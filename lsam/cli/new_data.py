@@ -65,9 +65,7 @@ class NewData:
             chosen[role], saved = getattr(args, role), roles.get(role)
             if saved and chosen[role] is None:
                 if match_columns(names, [saved]) == [None]:
-                    logger.warning(
-                        f"There is no column {saved!r} to give the {role}, so all rows count alike."
-                    )
+                    logger.warning(f"There is no column {saved!r} as in training; --{role} names another.")
                 else:
                     chosen[role] = saved
         target = args.target or roles.get("target")

@@ -43,6 +43,8 @@ def predict(args: argparse.Namespace) -> None:
     from lsam.cli.new_data import NewData
     from lsam.data.output import write_csv
 
+    if args.data.lower().removesuffix(".gz").endswith((".csv", ".tsv")):
+        _do_without_pandas()
     data = NewData.open(args)
     if out:
         with progress_bar("Predicting") as update, storage.atomic(out) as new, new.open("wb") as file:
@@ -50,9 +52,24 @@ def predict(args: argparse.Namespace) -> None:
     elif sys.stdout.isatty():  # The rows show the progress, and a bar would be drawn over them.
         write_csv(_predictions(data, args.id, lambda share_done, text="": None), sys.stdout.buffer)
     else:
-        stdout = sys.stdout.buffer
         with progress_bar("Predicting") as update:
-            write_csv(_predictions(data, args.id, update), stdout)
+            write_csv(_predictions(data, args.id, update), sys.stdout.buffer)
+
+
+def _do_without_pandas() -> None:
+    """Arrow looks for pandas once, and importing it takes a sixth of a short run. Text never needs it."""
+    import pyarrow as pa
+
+    class NoPandas:
+        def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+            if name == "pandas":
+                raise ModuleNotFoundError(name)
+
+    sys.meta_path.insert(0, finder := NoPandas())
+    try:
+        pa.array([0])
+    finally:
+        sys.meta_path.remove(finder)
 
 
 def _predictions(data: NewData, id_name: str | None, update: Update) -> Iterator[pa.Table]:
