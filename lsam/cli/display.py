@@ -98,8 +98,15 @@ def print_table(
 
     file, cells = file or sys.stdout, [[printable(cell) for cell in row] for row in rows]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for name, figures in zip(header, is_figure(cells), strict=False):
-        table.add_column(Text(printable(name)), justify="right" if figures else "left", overflow="fold")
+    for at, (name, figures) in enumerate(zip(map(printable, header), is_figure(cells), strict=False)):
+        # On a narrow terminal, headers and names wrap and figures do not.
+        width = max(map(len, [*name.split(), *(row[at] for row in cells)]))
+        table.add_column(
+            Text(name),
+            justify="right" if figures else "left",
+            overflow="fold",
+            max_width=width if figures and file.isatty() else None,
+        )
     for row in cells:
         table.add_row(*map(Text, row))
     console = Console(file=file, width=None if file.isatty() else UNLIMITED)

@@ -4,7 +4,7 @@ The model predicts from any subset of its features, so every figure here comes f
 dropout does. Nothing is permuted, imputed or fitted again.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,6 +26,8 @@ Panels = Mapping[str, Sequence[str]]
 WORK_CELLS = 20_000_000  # Roughly how many cells an explanation may put through the model.
 FEWEST_ROWS, MOST_ROWS = 256, 4096
 FEWEST_ORDERS, MOST_ORDERS = 2, 128
+FEWEST_VALUES = 12
+FEATURES_AT_ONCE = 64  # The model works in blocks of rows, which one feature's values would not fill.
 
 
 @dataclass(frozen=True)
@@ -148,8 +150,7 @@ def explain_row(
         len(observed) + 1,
     )
     measurements = []
-    for at, values in plausible_values(one, others).items():
-        after = _measured(ensemble, one, at, values)
+    for at, after in _measured(ensemble, one, plausible_values(one, others)):
         low, high = np.percentile(of_interest(after), [5, 95]).tolist()
         measurements.append(Measurement(names[at], _gain(after), low, high))
     return RowExplanation(
@@ -207,11 +208,20 @@ def _copies(row: Table, n_rows: int) -> Table:
     return row.take(np.zeros(n_rows, int))
 
 
-def _measured(ensemble: Ensemble, row: Table, feature: int, values: np.ndarray) -> np.ndarray:
-    """The row's predictions if the feature were found to have each of these values."""
-    table = _copies(row, len(values))
-    table.values[:, feature], table.observed[:, feature] = values, True
-    return ensemble.predict(table)
+def _measured(
+    ensemble: Ensemble, row: Table, plausible: Mapping[int, np.ndarray]
+) -> Iterator[tuple[int, np.ndarray]]:
+    """For each feature, the row's predictions if it were found to have each of its plausible values."""
+    features = list(plausible)
+    n_values = max(WORK_CELLS // (row.n_features * len(features) + 1), FEWEST_VALUES)
+    for start in range(0, len(features), FEATURES_AT_ONCE):
+        some = features[start : start + FEATURES_AT_ONCE]
+        values = [plausible[at][:n_values] for at in some]
+        columns = np.repeat(some, list(map(len, values)))
+        table, cells = _copies(row, len(columns)), (np.arange(len(columns)), columns)
+        table.values[cells], table.observed[cells] = np.concatenate(values), True
+        predictions = ensemble.predict(table)
+        yield from ((at, predictions[columns == at]) for at in some)
 
 
 def _gain(predictions: np.ndarray) -> float:
