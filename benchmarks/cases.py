@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import train_test_split
 
-from lsam.data.gaps import draw_gaps
-from lsam.data.schema import Schema
+from lsam.data.gaps import with_gaps
+from lsam.data.sources import Source, load_dataset
 
 FLOOR = 0.7  # On a ratio, so that one nearly separable table cannot carry a mean.
 MAX_CLASSES = 30
@@ -48,8 +48,8 @@ def load_cases(args: argparse.Namespace) -> Iterator[Case]:
             train = X.index.isin(train_test_split(X.index, test_size=0.3, stratify=y, random_state=0)[0])
             if not X.isna().any(axis=None):
                 mechanism = ("mcar", "mar", "mnar")[len(name) % 3]
-                table = Schema.fit(X, y, task="classification").encode(X)
-                X, name = X.mask(draw_gaps(table, mechanism, seed=0)), f"{name}.{mechanism}"
+                gappy = with_gaps(load_dataset(Source(str(path))), mechanism, seed=0)[0]
+                X, name = X.mask(gappy.features.read().to_pandas().isna()), f"{name}.{mechanism}"
         yield Case(name, X[train], y[train], X[~train], y[~train])
 
 

@@ -2,7 +2,7 @@
 #   docker build --platform linux/amd64 -f cluster/Dockerfile -t REGISTRY/lsam:ray2.61.0 .
 #
 # JAX's wheels bring their own CUDA libraries, so the base is Ray's CPU image and a node needs only a driver.
-# Before changing Python, check that the JAX that constraints.txt pins for it has a CUDA 12 plugin.
+# Before changing Python, check that the JAX that constraints.txt pins for it has a CUDA 13 plugin.
 FROM rayproject/ray:2.61.0-py311-cpu
 
 USER root
@@ -13,7 +13,7 @@ RUN apt-get update \
 # Ray's own user, by number so that Kubernetes can check runAsNonRoot.
 USER 1000
 
-# jax[cuda12] asks for the plugin of its own version, so pinning JAX pins the plugin too.
+# jax[cuda13] asks for the plugin of its own version, so pinning JAX pins the plugin too.
 # The VM autoscaler needs boto3, and the base image's may not suit the urllib3 pinned here.
 # Uncompiled bytecode would add seconds to the start of every worker. uv would skip the base image's packages,
 # so compileall does the work, and it may fail on files that are not meant to be imported.
@@ -29,7 +29,7 @@ COPY --chown=1000:100 lsam /tmp/source/lsam
 COPY --chown=1000:100 ray_jobs /tmp/source/ray_jobs
 RUN uv pip install --system --no-cache --no-deps --compile-bytecode /tmp/source \
     && rm -rf /tmp/source \
-    && python -c "import boto3, flax.linen, jax_cuda12_plugin, lightgbm, ray.tune" \
+    && python -c "import boto3, flax.linen, jax_cuda13_plugin, lightgbm, ray.tune" \
     && lsam --help
 
 COPY --chown=1000:100 cluster/studies /opt/lsam/studies

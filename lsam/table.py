@@ -50,8 +50,10 @@ class Table:
         return replace(self, **{name: array[rows] for name, array in arrays.items() if array is not None})
 
     def weighted(self) -> Self:
-        """Without the rows of weight zero."""
-        return self if self.row_weights.all() else self.take(np.flatnonzero(self.row_weights))
+        """Without the rows of weight zero, unless that would load a table that is kept on disk."""
+        if self.row_weights.all() or not isinstance(self.values, np.ndarray):
+            return self
+        return self.take(np.flatnonzero(self.row_weights))
 
     def sample(self, n_rows: int) -> Self:
         """At most this many rows, always the same ones, for statistics that need no more."""

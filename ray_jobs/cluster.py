@@ -15,7 +15,6 @@ from lsam.errors import InputError
 
 # Ray reads these as it is imported, which is why this module imports it late.
 ALWAYS = {
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",
     "RAY_AIR_NEW_OUTPUT": "0",  # The new output prints a banner even when told to be silent.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",

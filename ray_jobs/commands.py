@@ -6,9 +6,10 @@ import sys
 import time
 from pathlib import Path
 
-from lsam.cli.display import print_table
+from lsam.cli.display import SCORE_NAMES, number, print_table
 from lsam.cli.options import source_from
 from lsam.cli.status import print_failures, print_means
+from lsam.config import SETTINGS_FILE
 from lsam.errors import StorageError
 from lsam.study.file import Study, read_study
 from lsam.study.jobs import FinalModel
@@ -41,16 +42,16 @@ def tune(args: argparse.Namespace) -> int:
     study = Study.model_validate(
         {"datasets": [args.data], "methods": [method], "trials": args.trials, "seed": args.seed}
     )
-    records = open_folder(args.out, (FinalModel.FOLDER, "settings.json"))
+    records = open_folder(args.out, (FinalModel.FOLDER, SETTINGS_FILE))
     plan = plan_tune(study, source_from(args))
     if args.dry_run:
         return _estimate(plan)
     results, code = _run(plan, records, args, started)
     for model in results.cells:
-        names = [name for name in ("nll", "accuracy", "brier", "rmse", "mae", "r2") if name in model]
+        rows = [(label, number(model[name])) for name, label in SCORE_NAMES.items() if name in model]
         title = "On rows held out in turn (they chose the settings too, so these flatter)"
-        print_table(title, names, [[f"{model[name]:.4g}" for name in names]])
-        print(f"The model is in {records.store}/{FinalModel.FOLDER}, beside its settings.json.")
+        print_table(title, ["score", "value"], rows)
+        print(f"The model is in {records.store}/{FinalModel.FOLDER}, beside its {SETTINGS_FILE}.")
     return _conclude(results, records, code)
 
 

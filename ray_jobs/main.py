@@ -12,6 +12,10 @@ UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    return run(make_parser(), argv)
+
+
+def make_parser() -> argparse.ArgumentParser:
     parser, commands = build_parser()
 
     summary = "search one table's settings on Ray, and leave the best model"
@@ -30,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     grid.add_argument("study", metavar="STUDY.toml", help="the study file")
     _add_run_options(grid, "grid")
-    return run(parser, argv)
+    return parser
 
 
 def _add_run_options(parser: argparse.ArgumentParser, command: str) -> None:

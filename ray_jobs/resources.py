@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 SMALL_TRIAL_GPUS = 0.25
 USABLE_MEMORY = 0.85  # Of a trial's share of a card; the rest is for CUDA's own context.
+HEADROOM = 0.25
 PROBE_SECONDS = 120.0
 
 
@@ -52,6 +53,30 @@ class Resources:
         return threads | {"JAX_PLATFORMS": "cuda", "XLA_PYTHON_CLIENT_MEM_FRACTION": memory}
 
 
+def queue_limits(
+    accelerated: Resources, nodes: list[dict[str, float]], n_asking: int, free_gpus: float
+) -> dict[Resources, int]:
+    """How many jobs of each kind to hand out at once, when `n_asking` for GPUs are out already.
+
+    Jobs queued beyond the workers keep actors alive between jobs, and make an autoscaler grow.
+    """
+
+    def with_headroom(n_workers: int) -> int:
+        return math.ceil(max(n_workers, 1) * (1 + HEADROOM))
+
+    plain = Resources(accelerated.cpus)
+    limits = {accelerated: with_headroom(accelerated.count(nodes))}
+    if accelerated.gpus:
+        n_placed = round((sum(node.get("GPU", 0) for node in nodes) - free_gpus) / accelerated.gpus)
+        n_wanted = min(n_asking, accelerated.count(nodes))
+        # A card is idle for want of a CPU: give no CPU job a successor until it has one.
+        is_starved = n_placed < n_wanted
+        limits[plain] = (
+            plain.count(nodes) - n_wanted if is_starved else with_headroom(plain.count(nodes) - n_placed)
+        )
+    return limits
+
+
 def live_nodes() -> dict[str, dict[str, float]]:
     return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
 
@@ -70,7 +95,9 @@ def choose_resources(cpus: int, gpus: float | None, *, is_small: bool, wait: flo
         )
     if not wanted.gpus and wanted.count(nodes):
         return wanted
-    probe = ray.remote(_device_problem).options(num_cpus=wanted.cpus, num_gpus=wanted.gpus).remote(wanted)
+    probe = ray.remote(num_cpus=wanted.cpus, num_gpus=wanted.gpus, max_calls=1)(_device_problem).remote(
+        wanted
+    )
     deadline = time.monotonic() + wait
     while not ray.wait([probe], timeout=1)[0]:
         # A node that fits may be busy with another job, and is worth waiting for.

@@ -5,7 +5,6 @@ is never restored, and both its searcher and its scheduler only relay to the age
 """
 
 import logging
-import math
 import os
 import tempfile
 import time
@@ -13,18 +12,18 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+import ray
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from lsam.study.agenda import Agenda
 from lsam.study.jobs import Job, Message, Site, Worker
-from ray_jobs.resources import Resources, live_nodes
+from ray_jobs.resources import Resources, live_nodes, queue_limits
 
 MAX_RESTARTS = 5  # Of one job whose worker or node dies.
 GRACE_SECONDS = 60.0  # After the deadline, for running jobs to reach a checkpoint.
-RECOUNT_SECONDS = 5.0
-HEADROOM = 0.25  # Jobs queued beyond the workers: they keep actors warm, and make an autoscaler grow.
+RECOUNT_SECONDS = 2.0
 
 
 class Order:
@@ -74,7 +73,7 @@ class Dispatcher(Searcher):
         self.resources = {True: accelerated, False: Resources(accelerated.cpus)}
         self.live: dict[str, Order] = {}
         self._busy = Counter[Resources]()
-        self._nodes: list[dict[str, float]] = []
+        self._limits: dict[Resources, int] = {}
         self._counted = -RECOUNT_SECONDS
 
     def suggest(self, trial_id: str) -> Any:
@@ -85,13 +84,15 @@ class Dispatcher(Searcher):
             raise _Overdue
         if self.agenda.finished or overdue > 0:
             return None if self.live else Searcher.FINISHED
+        if time.monotonic() - self._counted > RECOUNT_SECONDS:
+            on_cards, free = self.resources[True], ray.available_resources().get("GPU", 0)
+            self._limits = queue_limits(on_cards, list(live_nodes().values()), self._busy[on_cards], free)
+            self._counted = time.monotonic()
         # Jobs for CPUs go first, since they prepare the folds that the others wait for.
         for accelerated in (False, True):
             resources = self.resources[accelerated]
-            n_workers = self._n_workers(resources)
-            if self._busy[resources] < math.ceil(n_workers * (1 + HEADROOM)) and (
-                job := self.agenda.next_job(accelerated, n_workers)
-            ):
+            limit = self._limits[resources]
+            if self._busy[resources] < limit and (job := self.agenda.next_job(accelerated, limit)):
                 self.live[trial_id] = order = Order(job, self.site, resources)
                 self._busy[resources] += 1
                 return {"order": order}
@@ -108,14 +109,6 @@ class Dispatcher(Searcher):
         reason = f"Its worker died {MAX_RESTARTS + 1} times: it crashes, or runs out of memory."
         crash = {"error": reason, "seconds": 0.0, "resumed_steps": 0, "checkpoints": []}
         self.hear(trial_id, result["message"][0] if result and not error else crash)
-
-    def _n_workers(self, resources: Resources) -> int:
-        if time.monotonic() - self._counted > RECOUNT_SECONDS:
-            self._nodes, self._counted = list(live_nodes().values()), time.monotonic()
-        room, on_cards = resources.count(self._nodes), self.resources[True]
-        if on_cards.gpus and not resources.gpus:  # Leave the CPUs that the GPUs' jobs need.
-            room -= on_cards.count(self._nodes)
-        return max(room, 1)
 
     def save(self, checkpoint_path: str) -> None:
         """The agenda has stored all there is to keep."""

@@ -12,13 +12,11 @@ from typing import TYPE_CHECKING, Any
 from lsam import storage
 from lsam.cli.display import SCORE_NAMES, number, print_schema, print_table, printable, progress_bar
 from lsam.cli.options import Commands, add_source_options, assignment, at_least, source_from
-from lsam.config import BASES, resolve_settings
+from lsam.config import BASES, SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION, resolve_settings
 from lsam.errors import InputError
 
 if TYPE_CHECKING:
     from lsam.table import Table
-
-SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION = "settings.json", "lsam-settings", 1
 
 
 def add_command(commands: Commands) -> None:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from lsam.cli import evaluate, explain, fit, predict
+from lsam.cli import evaluate, explain, fit, predict, status
 from lsam.cli.display import printable
 from lsam.cli.options import Commands
 from lsam.errors import InputError
@@ -23,7 +23,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, Commands]:
         epilog="Run 'lsam COMMAND --help' for a command's options.",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (fit, predict, evaluate, explain):
+    for module in (fit, predict, evaluate, explain, status):
         module.add_command(commands)
     return parser, commands
 
@@ -33,7 +33,7 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) -> i
     args = parser.parse_args(argv)
     try:
         with _notes_to_stderr() as args.notes:  # A page repeats them, since it is read on its own.
-            status = args.handler(args)
+            code = args.handler(args)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -44,7 +44,7 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) -> i
     except (InputError, OSError) as error:
         print(f"lsam: error: {printable(error)}", file=sys.stderr)
         return 1
-    return status or 0
+    return code or 0
 
 
 class _Notes(logging.Handler):

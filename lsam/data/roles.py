@@ -56,6 +56,21 @@ def encode_weights(
     return weights.astype(np.float32)
 
 
+def encode_roles(
+    n_rows: int, options: ReadOptions, sample_weight: Any = None, groups: Any = None, times: Any = None
+) -> dict[str, Any]:
+    """Columns passed beside X, as the fields of a Table."""
+    roles = {
+        "weights": None if sample_weight is None else encode_weights(sample_weight, name="sample_weight"),
+        "groups": None if groups is None else encode_groups(groups, options),
+        "times": None if times is None else encode_times(times, options),
+    }
+    for name, column in roles.items():
+        if column is not None and len(column) != n_rows:
+            raise InputError(f"There are {n_rows} rows but {len(column)} {name}.")
+    return roles
+
+
 def clean_target(
     column: Any, name: str, task: Task | None, options: ReadOptions
 ) -> tuple[np.ndarray, np.ndarray, Task]:

@@ -184,7 +184,7 @@ class Schema:
             values = np.subtract(raw, center, order="C")
             values /= scale
         gaps = np.isnan(values)
-        self._note("had no gaps in training; they count as unobserved", gaps.any(axis=0) & complete)
+        self._note("had no gaps in training; the new gaps count as unobserved", gaps.any(axis=0) & complete)
         if (far := np.flatnonzero(np.abs(values) > limit)).size:
             tails = values.ravel()[far]
             if np.isinf(tails).any():
@@ -194,7 +194,9 @@ class Schema:
             values.ravel()[far] = np.copysign(LINEAR_RANGE + np.log1p(excess), tails)
         if any(self.n_levels):
             unseen = (values == parsing.UNSEEN) & np.isinf(limit)
-            self._note("held levels never seen in training; they count as unobserved", unseen.any(axis=0))
+            self._note(
+                "held levels never seen in training; those cells count as unobserved", unseen.any(axis=0)
+            )
             gaps |= unseen
         np.putmask(values, gaps, 0.0)
         return values, ~gaps

@@ -86,5 +86,7 @@ def _calibrate(outcome: Outcome, outputs: Outputs, held: Table) -> tuple[float, 
         loss = outcome.loss(changed, held.y, weights) + prior * change @ change
         return loss, gradient / len(held) + 2 * prior * change
 
-    change = minimize(objective, np.zeros(1 + len(outcome.base)), jac=True, method="L-BFGS-B").x
+    # A model that is worse than chance falls back to the base rate; it is not turned round.
+    bounds = [(-1, None), *[(None, None)] * len(outcome.base)]
+    change = minimize(objective, np.zeros(len(bounds)), jac=True, method="L-BFGS-B", bounds=bounds).x
     return float(1 + change[0]), change[1:]

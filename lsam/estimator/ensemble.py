@@ -102,7 +102,7 @@ class Ensemble:
 
     def _blocks(self, n_rows: int) -> Iterator[slice]:
         """Spans of one of two sizes, so that any number of rows needs at most two compiled programs."""
-        size = FEW_ROWS if n_rows <= FEW_ROWS else BLOCK_ROWS
+        size = FEW_ROWS if n_rows <= BLOCK_ROWS // 4 else BLOCK_ROWS
         if size == BLOCK_ROWS and devices.on_gpu() and not any(part.setting.is_paper for part in self.parts):
             size = max(size, GPU_BLOCK_CELLS // self.parts[0].architecture.n_features)
         return (slice(start, start + size) for start in range(0, max(n_rows, 1), size))

@@ -21,7 +21,7 @@ from sklearn.utils import Tags, check_random_state
 
 from lsam.config import resolve_settings
 from lsam.data.options import ReadOptions
-from lsam.data.roles import encode_groups, encode_times, encode_weights
+from lsam.data.roles import encode_roles
 from lsam.data.schema import Schema, Task
 from lsam.errors import InputError
 from lsam.estimator.fitting import fit_ensemble
@@ -65,14 +65,7 @@ class _LSAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         declared = [] if self.categorical is None else np.array(self.categorical, object, ndmin=1).tolist()
         schema = Schema.fit(X, y, task=self._task, categorical=declared, options=options)
         labels, labelled = schema.encode_labels(y)
-        roles: dict[str, Any] = {
-            "weights": None if sample_weight is None else encode_weights(sample_weight, name="sample_weight"),
-            "groups": None if groups is None else encode_groups(groups, options),
-            "times": None if times is None else encode_times(times, options),
-        }
-        for name, column in roles.items():
-            if column is not None and len(column) != len(labels):
-                raise InputError(f"There are {len(labels)} rows but {len(column)} {name}.")
+        roles = encode_roles(len(labels), options, sample_weight, groups, times)
         table = replace(schema.encode(X), labels=labels, **roles)
         if not labelled.all():
             logger.warning(f"Left out {(~labelled).sum():,} of {len(table):,} rows, which have no label.")

@@ -9,7 +9,7 @@ import numpy as np
 from lsam.data.cells import level_key, text_of
 from lsam.data.labels import class_codes, present_labels
 from lsam.data.options import listing
-from lsam.data.roles import encode_groups, encode_weights
+from lsam.data.roles import encode_roles
 from lsam.data.schema import Schema
 from lsam.errors import InputError
 from lsam.estimator.predictor import Predictor
@@ -30,14 +30,9 @@ def predictor_of(model: Any) -> Predictor:
 def encode_labelled(schema: Schema, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Table:
     """The rows that can be scored: those with a label that the model knows."""
     table, (labels, labelled) = schema.encode(X), present_labels(y)
-    columns: dict[str, Any] = {
-        "labels": labelled,
-        "groups": None if groups is None else encode_groups(groups, schema.options),
-        "weights": None if sample_weight is None else encode_weights(sample_weight, name="sample_weight"),
-    }
-    for name, column in columns.items():
-        if column is not None and len(column) != len(table):
-            raise InputError(f"There are {len(table)} rows but {len(column)} {name}.")
+    if len(labelled) != len(table):
+        raise InputError(f"There are {len(table)} rows but {len(labelled)} labels.")
+    columns = encode_roles(len(table), schema.options, sample_weight, groups)
     if not labelled.any():
         raise InputError("No row has a label: the target is empty or NaN throughout.")
     if not labelled.all():

@@ -1,6 +1,7 @@
 """A whole model, from a user's table to predictions, and its folder on disk. No scikit-learn is needed."""
 
 import hashlib
+import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -83,8 +84,9 @@ def check_destination(path: str | Path) -> Path:
         names = {entry.name for entry in path.iterdir()} if path.is_dir() else {path.name}
         if names - {DESCRIPTION, WEIGHTS} or not path.is_dir() or (names and not _is_description(path)):
             raise InputError(f"{path} exists and is not just a saved model; choose another path.")
-    elif not next(parent for parent in path.resolve().parents if parent.exists()).is_dir():
-        raise InputError(f"{path} lies under a file; choose another path.")
+    parent = next(parent for parent in path.resolve().parents if parent.exists())
+    if not (parent.is_dir() and os.access(parent, os.W_OK)):
+        raise InputError(f"{path} cannot be written: {parent} is not a folder that you may write to.")
     return path
 
 

@@ -55,7 +55,7 @@ class Network(Layer):
             constants, values.T, observed.T, keep, drop_logits
         )
         outputs = self.dense("head", hidden, self.architecture.n_outputs, transformer.HE if is_paper else 0.1)
-        return Result(outputs, z, penalty)
+        return Result(outputs.T, z.T, penalty)
 
 
 def fit_constants(table: Table, setting: Setting, architecture: Architecture) -> Tree:

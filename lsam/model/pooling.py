@@ -14,6 +14,7 @@ from lsam.config import Setting
 from lsam.model import dropout
 from lsam.model.architecture import Architecture, pad
 from lsam.model.basis import N_SLOTS, expand, fit_basis
+from lsam.model.ops import matmul, softplus
 from lsam.model.weights import Layer
 from lsam.table import Table
 
@@ -59,7 +60,7 @@ class PoolingEncoder(Layer):
         observed: Bool[Array, "feature row"],
         keep: Float[Array, "feature row"],
         drop_logits: Float[Array, " feature"],
-    ) -> tuple[Float[Array, "row d"], Float[Array, "row d"], Float[Array, ""]]:
+    ) -> tuple[Float[Array, "d row"], Float[Array, "d row"], Float[Array, ""]]:
         """The latent z, the head's last hidden layer, and the penalty to add to the loss."""
         n_features, n_rows = values.shape
         d_model, n_real = self.architecture.d_model, constants["is_feature"].sum()
@@ -71,46 +72,47 @@ class PoolingEncoder(Layer):
             basis += self._levels(constants, values)
         # Learned at a high rate beside decaying weights, this picks the functions that matter.
         scale = self.weight("scale", slots, "scale", mean=1)
-        basis *= scale[:, :, None]
 
         # One query for all rows: its product with the key projection is learned as one vector.
-        scores = (basis * self.weight("query", slots, "query")[:, :, None]).sum(axis=1)
+        scores = jnp.einsum("fs,fsr->fr", scale * self.weight("query", slots, "query"), basis)
         scores = constants["attention"] * scores + self.weight("score", (n_features, 1), "query")
-        weights = jnp.where(observed, keep, 0) * jax.nn.softplus(scores + UNIT_WEIGHT)
+        weights = jnp.where(observed, keep, 0) * softplus(scores + UNIT_WEIGHT)
         # The 1 is attention paid to nothing, which lets a row with few features stay near the empty one.
-        share = (constants["gain"] * (n_real + 1) / (weights.sum(axis=0) + 1))[:, None]
+        share = constants["gain"] * (n_real + 1) / (weights.sum(axis=0) + 1)
 
         informative = constants["flags"] * jnp.maximum(observed.any(axis=0), constants["flags_alone"])
         absent = jnp.where(observed, 0, keep) * informative * constants["is_feature"][:, None]
-        presence = self.weight("presence", (2 * n_features, d_model), "embedding")
-        pooled = self._pool("values0", basis, weights) + jnp.concatenate([weights, absent]).T @ presence
-        z = share * pooled + self.weight("empty", (d_model,), "bias")
+        presence = self.weight("presence", (d_model, 2 * n_features), "embedding")
+        pooled = self._pool(0, basis, scale, weights) + matmul(presence, jnp.concatenate([weights, absent]))
+        z = share * pooled + self.weight("empty", (d_model, 1), "bias")
 
         for index in range(1, self.architecture.n_rounds):
             # Now the query is the row's own z, and each feature has a learned key.
             keys = self.weight(f"keys{index}", (n_features, d_model), "embedding", d_model**-0.5)
-            focus = 2 * jax.nn.sigmoid(keys @ jax.nn.silu(z).T)
-            z += share * self._pool(f"values{index}", basis, weights * focus)
+            focus = 2 * jax.nn.sigmoid(matmul(keys, jax.nn.silu(z)))
+            z += share * self._pool(index, basis, scale, weights * focus)
 
         hidden = jax.nn.silu(z)
         for index in range(self.architecture.n_layers):
             hidden = jax.nn.silu(self.dense(f"hidden{index}", hidden, d_model, 1))
 
         # A side task: recover the values that dropout hid. They never become inputs.
-        errors = self.weight("decoder", (n_features, d_model), "embedding") @ hidden.T - target
+        errors = matmul(self.weight("decoder", (n_features, d_model), "embedding"), hidden) - target
         dropped = jnp.where(observed, jax.lax.stop_gradient(1 - keep), 0)
         penalty = constants["reconstruction"] * 5 * (dropped * errors**2).sum() / (n_rows * n_real)
         penalty += PRIOR_STRENGTH * dropout.cross_entropy(constants["drop_prior"], drop_logits).sum()
         return z, hidden, penalty + constants["sparsity"] * jnp.abs(scale).sum()
 
     def _pool(
-        self, name: str, basis: Float[Array, "feature slot row"], weights: Float[Array, "feature row"]
-    ) -> Float[Array, "row d"]:
-        weighted = (basis * weights[:, None]).reshape(-1, basis.shape[-1])
-        kernel = self.weight(name, (len(weighted), self.architecture.d_model), "embedding", 0.3)
-        return jnp.matmul(
-            weighted.T.astype(self.dtype), kernel.astype(self.dtype), preferred_element_type=jnp.float32
-        )
+        self,
+        index: int,
+        basis: Float[Array, "feature slot row"],
+        scale: Float[Array, "feature slot"],
+        weights: Float[Array, "feature row"],
+    ) -> Float[Array, "d row"]:
+        weighted = (basis * weights[:, None]).reshape(scale.size, -1)
+        kernel = self.weight(f"values{index}", (self.architecture.d_model, scale.size), "embedding", 0.3)
+        return matmul((kernel * scale.ravel()).astype(self.dtype), weighted.astype(self.dtype))
 
     def _levels(self, constants: dict[str, Array], values: Array) -> Float[Array, "feature slot row"]:
         """Learned slots for the levels of categories that have too many for one slot each."""

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 from lsam.config import Setting
 from lsam.model import dropout
 from lsam.model.architecture import Architecture
+from lsam.model.ops import divide, matmul, softplus, transposed
 from lsam.model.weights import Layer
 from lsam.table import Table
 
@@ -29,15 +30,6 @@ def fit_constants(table: Table, setting: Setting, architecture: Architecture) ->
     }
 
 
-@jax.custom_jvp
-def softplus(x: Array) -> Array:
-    """As `jax.nn.softplus` for finite input, without the NaN handling that dominates its cost."""
-    return jnp.maximum(x, 0) + jnp.log(1 + jnp.exp(-jnp.abs(x)))
-
-
-softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
-
-
 class Block(Layer):
     """Attention, then a feed-forward layer.
 
@@ -48,21 +40,26 @@ class Block(Layer):
     @nn.compact
     def __call__(
         self,
-        x: Float[Array, "row query d"],
-        memory: Float[Array, "row feature d"],
+        x: Float[Array, "d row*query"],
+        memory: Float[Array, "d row*feature"],
         keep: Float[Array, "row feature"],
-    ) -> Float[Array, "row query d"]:
-        n_rows, n_queries, d = x.shape
+    ) -> Float[Array, "d row*query"]:
+        d, n_rows = len(x), len(keep)
         std = (HE / d) ** 0.5
         w_q, w_k, w_v = (self.weight(name, (N_HEADS, d, d), "head", std) for name in ("q", "k", "v"))
         w_o = self.weight("o", (N_HEADS, d, d), "head", std / N_HEADS**0.5)
-        query_key = jnp.einsum("hae,hbe->ahb", w_q, w_k).reshape(d, -1) / d**0.5
-        value_out = (w_v @ w_o).reshape(-1, d)
+        key_query = (w_k.mT @ w_q).reshape(-1, d) / d**0.5
+        out_value = (w_o @ w_v).transpose(1, 2, 0).reshape(d, -1)
 
-        queries = (self.norm("query_norm", x) @ query_key).reshape(n_rows, -1, d)
-        weights = softplus(queries @ memory.mT) * keep[:, None, :]
-        mixed = (weights @ memory) / (weights.sum(axis=-1, keepdims=True) + 1e-6)
-        attended = mixed.reshape(n_rows, n_queries, -1) @ value_out + self.weight("o_bias", (d,), "bias")
+        queries = matmul(key_query, self.norm("query_norm", x)).reshape(N_HEADS, d, n_rows, -1)
+        queries = queries.transpose(2, 1, 0, 3).reshape(n_rows, d, -1)
+        rows = memory.reshape(d, n_rows, -1).swapaxes(0, 1)
+        # The keep weights, and the ones that sum the weights, ride on the small side of the product.
+        kept = jnp.concatenate([rows, jnp.ones_like(rows[:, :1])], axis=1) * keep[:, None]
+        sums = matmul(kept, softplus(matmul(transposed(rows), queries)))
+        sums = sums.reshape(n_rows, d + 1, N_HEADS, -1).transpose(1, 2, 0, 3).reshape(d + 1, -1)
+        mixed = divide(sums[:d], sums[d:] + 1e-6).reshape(d * N_HEADS, -1)
+        attended = matmul(out_value, mixed) + self.weight("o_bias", (d, 1), "bias")
 
         hidden = jax.nn.gelu(self.dense("widen", self.norm("norm", x + attended), 4 * d, HE))
         return self.dense("narrow", hidden, d, HE)
@@ -82,7 +79,7 @@ class TransformerEncoder(Layer):
         observed: Bool[Array, "feature row"],
         keep: Float[Array, "feature row"],
         drop_logits: Float[Array, " feature"],
-    ) -> tuple[Float[Array, "row d"], Float[Array, "row d"], Float[Array, ""]]:
+    ) -> tuple[Float[Array, "d row"], Float[Array, "d row"], Float[Array, ""]]:
         """The latent z, the head's last hidden layer, and the penalty to add to the loss."""
         (n_features, n_rows), d = values.shape, self.architecture.d_model
         x = ((values - constants["mean"][:, None]) / constants["std"][:, None])[:, :, None]
@@ -92,16 +89,16 @@ class TransformerEncoder(Layer):
             x = (jax.nn.selu(x) if index else x) @ kernel
             x += self.weight(f"embed{index}_bias", (n_features, 1, d), "bias")
         squares = jnp.where(observed[:, :, None], x**2, 0).mean()
-        shifts = self.weight("shifts", (2, d), "head", 1)
+        shifts = self.weight("shifts", (2, d, 1), "head", 1)
 
-        memory = self.norm("embed_norm", x).transpose(1, 0, 2) + shifts[0]
+        memory = self.norm("embed_norm", x.T.reshape(d, -1)) + shifts[0]
         keep = jnp.where(observed, keep, 0).T
         for index in range(self.architecture.n_layers):
             memory = Block(name=f"encoder{index}")(memory, memory, keep)
-        query = jnp.broadcast_to(self.weight("query", (d,), "head", 1), (n_rows, 1, d))
+        query = jnp.broadcast_to(self.weight("query", (d, 1), "head", 1), (d, n_rows))
         for index in range(self.architecture.n_rounds):
             query = Block(name=f"decoder{index}")(query, memory, keep)
-        hidden = z = self.norm("latent_norm", query[:, 0]) + shifts[1]
+        hidden = z = self.norm("latent_norm", query) + shifts[1]
 
         for index in range(3):
             hidden = self.dense(f"hidden{index}", jax.nn.selu(hidden) if index else hidden, d, HE)

@@ -9,6 +9,8 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float
 
+from lsam.model.ops import column_sums, divide, matmul
+
 # Each role has its own learning rate and decay.
 Role = Literal["embedding", "head", "scale", "query", "bias", "drop"]
 
@@ -42,18 +44,20 @@ def map_recipes(function: Any, recipes: Any) -> Any:
 
 
 class Layer(nn.Module):
-    """A module whose weights are `Recipe`s."""
+    """A module whose weights are `Recipe`s. Rows are the last axis, where they fill a CPU's vector lanes."""
 
     def weight(self, name: str, shape: tuple[int, ...], role: Role, std: float = 0, mean: float = 0) -> Array:
         return self.param(name, lambda _: Recipe(jnp.zeros(shape), role, mean, std))
 
-    def dense(self, name: str, x: Float[Array, "*batch d_in"], d_out: int, gain: float) -> Array:
+    def dense(
+        self, name: str, x: Float[Array, "d_in row"], d_out: int, gain: float
+    ) -> Float[Array, "d_out row"]:
         """A linear layer whose weights start with a variance of `gain` over the fan-in."""
-        kernel = self.weight(name, (x.shape[-1], d_out), "head", (gain / x.shape[-1]) ** 0.5)
-        return x @ kernel + self.weight(f"{name}_bias", (d_out,), "bias")
+        kernel = self.weight(name, (d_out, len(x)), "head", (gain / len(x)) ** 0.5)
+        return matmul(kernel, x) + self.weight(f"{name}_bias", (d_out, 1), "bias")
 
-    def norm(self, name: str, x: Float[Array, "*batch d"]) -> Float[Array, "*batch d"]:
-        scale = self.weight(name, x.shape[-1:], "bias", mean=1)
-        shift = self.weight(f"{name}_bias", x.shape[-1:], "bias")
-        centred = x - x.mean(-1, keepdims=True)
-        return centred * jax.lax.rsqrt((centred**2).mean(-1, keepdims=True) + 1e-5) * scale + shift
+    def norm(self, name: str, x: Float[Array, "d row"]) -> Float[Array, "d row"]:
+        scale = self.weight(name, (len(x), 1), "bias", mean=1)
+        shift = self.weight(f"{name}_bias", (len(x), 1), "bias")
+        centred = x - column_sums(x) / len(x)
+        return divide(centred, jnp.sqrt(column_sums(centred**2) / len(x) + 1e-5)) * scale + shift

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from lsam import metrics, storage
+from lsam.config import SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION
 from lsam.data.schema import Schema
 from lsam.errors import InputError, StorageError
 from lsam.estimator.blend import choose
@@ -196,7 +197,7 @@ class FinalModel(Training):
             with tempfile.TemporaryDirectory() as scratch:
                 predictor.save(scratch)
                 store.upload(Path(scratch), self.FOLDER, last=DESCRIPTION)
-        store.write("settings.json", storage.to_json("lsam-settings", 1, {"settings": settings}))
+        store.write(SETTINGS_FILE, storage.to_json(SETTINGS_FORMAT, SETTINGS_VERSION, {"settings": settings}))
         description = store.read(f"{self.FOLDER}/{DESCRIPTION}") or b""
         files = {"files": store.sizes(self.FOLDER), "description": storage.digest(description.decode())}
         yield {"record": {"settings": settings, "values": ensemble.scores, **files}}

@@ -21,6 +21,7 @@ from lsam.training.step import Program, Weights, held_out_outputs, initial_state
 
 CHECK_AT = (0.06, 1 / 9, 0.2, 1 / 3, 0.45, 0.6, 0.75, 0.88, 1.0)  # Shares of the budget.
 PAPER_CHECKS = 54
+CACHED_CELLS = 1_000  # The paper's network is up to twice as fast on parts that fit a CPU's cache.
 SAMPLE_ROWS = 50_000  # Enough for quantiles and means.
 
 
@@ -39,10 +40,15 @@ class Plan:
     def program(self, table: Table) -> Program:
         setting = self.setting
         automatic = "bfloat16" if placing.on_gpu() else "float32"
+        batch_size, n_parts = setting.batch(len(table)), 1
+        if setting.is_paper and not placing.on_gpu():
+            while batch_size % (2 * n_parts) == 0 and batch_size * table.n_features > CACHED_CELLS * n_parts:
+                n_parts *= 2
         return Program(
             architecture=Architecture.of(setting, table.n_levels, table.n_classes),
             optimizer=setting.optimizer,
-            batch_size=setting.batch(len(table)),
+            batch_size=batch_size,
+            n_parts=n_parts,
             dtype=automatic if setting.precision == "auto" else setting.precision,
         )
 
@@ -95,9 +101,8 @@ class Trainer:
         members = []
         for owner, seed in zip(self.owners, self.seeds, strict=True):
             rng = np.random.default_rng([*seed, 0, 1])
-            weights = initial_weights(self.program.architecture, self.plans[owner].setting, rng)
-            members.append(initial_state(self.program, weights))
-        stacked = placing.stack(members)
+            members.append(initial_weights(self.program.architecture, self.plans[owner].setting, rng))
+        stacked = initial_state(self.program, placing.stack(members))
         n_outputs = len(self.outcome.base)
         best = tuple(
             Best(np.inf, 0, placing.to_host(stacked.average, own), np.zeros((len(plan.held), n_outputs), "f"))

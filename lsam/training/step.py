@@ -29,6 +29,7 @@ class Program:
     optimizer: str
     batch_size: int
     dtype: str
+    n_parts: int  # A batch is worked through in this many, and their gradients averaged.
 
     @property
     def is_paper(self) -> bool:
@@ -88,8 +89,8 @@ def make_member(
 
 
 def initial_state(program: Program, weights: Tree) -> Weights:
-    """Each optimiser starts from zeros, which NumPy makes without compiling."""
-    shapes = jax.eval_shape(program.direction.init, weights)
+    """For stacked members. Each optimiser starts from zeros, which NumPy makes without compiling."""
+    shapes = jax.eval_shape(jax.vmap(program.direction.init), weights)
     return Weights(weights, weights, jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes))
 
 
@@ -108,6 +109,19 @@ def batch_loss(weights: Tree, program: Program, member: Member, batch: Batch, ke
     return (losses * batch.weights).mean() + result.penalty
 
 
+def batch_gradients(weights: Tree, program: Program, member: Member, batch: Batch, key: Any) -> Tree:
+    n_parts = program.n_parts
+    if n_parts == 1:
+        return jax.grad(batch_loss)(weights, program, member, batch, key)
+
+    def add(total: Tree, part: tuple[Batch, Any]) -> tuple[Tree, None]:
+        own = jax.grad(batch_loss)(weights, program, member, *part)
+        return optax.tree.add_scale(total, 1 / n_parts, own), None
+
+    parts = jax.tree.map(lambda array: array.reshape(-1, n_parts, *array.shape[1:]).swapaxes(0, 1), batch)
+    return jax.lax.scan(add, optax.tree.zeros_like(weights), (parts, jax.random.split(key, n_parts)))[0]
+
+
 def schedule(program: Program, progress: Array) -> Array:
     if program.is_paper:
         return jnp.where(progress > 0.8, 0.01, jnp.where(progress > 0.5, 0.1, 1.0))
@@ -117,7 +131,7 @@ def schedule(program: Program, progress: Array) -> Array:
 def train_step(program: Program, member: Member, state: Weights, batch: Batch, step: Array) -> Weights:
     """Randomness comes from the member's key and the step alone, so a run can resume anywhere."""
     key = jax.random.fold_in(jax.random.wrap_key_data(member.key, impl="threefry2x32"), step)
-    gradients = jax.grad(batch_loss)(state.current, program, member, batch, key)
+    gradients = batch_gradients(state.current, program, member, batch, key)
     directions, optimizer = program.direction.update(gradients, state.optimizer)
     factor = schedule(program, (step + 1) / member.n_steps)
 

@@ -1,0 +1,57 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import plain_paper
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import make_table
+
+from lsam.config import Setting, make_setting
+from lsam.model import ops
+from lsam.model.architecture import Architecture, round_up
+from lsam.model.basis import expand, fit_basis
+from lsam.model.network import Network, fit_constants, initial_weights
+
+
+def test_the_folded_network_equals_the_plain_one_in_outputs_and_gradients():
+    table, setting = make_table(16), make_setting("paper", {"d_model": 6, "n_rounds": 2})
+    architecture = Architecture.of(setting, table.n_levels, 2)
+    rng, key = np.random.default_rng(0), jax.random.key(1)
+    weights = initial_weights(architecture, setting, rng)
+    weights = jax.tree.map(lambda array: array + rng.normal(0, 0.1, array.shape).astype("f"), weights)
+    inputs = (fit_constants(table, setting, architecture), table.values, table.observed)
+
+    def with_gradients(outputs):
+        return jax.jit(jax.grad(lambda w: (jnp.sin(own := outputs(w)).sum(), own), has_aux=True))(weights)
+
+    folded = with_gradients(lambda w: Network(architecture).apply({"params": w}, *inputs, key=key).outputs)
+    plain = with_gradients(lambda w: plain_paper.outputs(w, *inputs, key))
+    assert np.abs(plain[0]["drop_logits"]).max() > 1e-3
+    for ours, theirs in zip(jax.tree.leaves(folded), jax.tree.leaves(plain), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-3 * np.abs(theirs).max() + 1e-6)
+
+
+def test_softplus_equals_jaxs_with_its_gradient():
+    x = jnp.array([-100.0, -3, 0, 0.5, 100])
+    for derive in (lambda f: f, jax.grad):
+        expected = jax.vmap(derive(jax.nn.softplus))(x)
+        np.testing.assert_allclose(jax.vmap(derive(ops.softplus))(x), expected, atol=1e-6)
+
+
+def test_basis_functions_are_centred_and_ignore_gaps():
+    table = make_table(400)
+    functions = expand(fit_basis(table, Setting(), 5), table.values.T, np)
+    for own, observed in zip(functions, table.observed.T, strict=True):
+        np.testing.assert_allclose(own[:, observed].mean(axis=1), 0, atol=1e-4)
+        assert own[:, observed].std(axis=1).max() > 0.5
+
+
+@given(st.integers(1, 20_000))
+def test_rounding_a_shape_up_wastes_little(size):
+    assert size <= round_up(size, 16) <= max(size + 15, size * 1.25)
+
+
+@pytest.mark.parametrize("changes", [{"learning_rate": 0.1}, {"steps": 9, "drop_prior": 0.6, "sharp": 0.0}])
+def test_settings_and_tables_of_about_one_size_share_an_architecture(changes):
+    assert Architecture.of(Setting(**changes), (0,) * 20, 2) == Architecture.of(Setting(), (3,) * 30, 10)

@@ -1,0 +1,87 @@
+"""The four properties that make a network an LSAM, for both presets."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+from samples import make_table
+
+from lsam.config import make_setting
+from lsam.estimator.fitting import fit_ensemble
+from lsam.model.architecture import pad
+from lsam.model.network import Network
+
+SETTINGS = {
+    "default": {},
+    "paper": {"d_model": 8, "n_layers": 1, "n_rounds": 1, "steps": 1500, "learning_rate": 0.01},
+}
+
+
+@pytest.fixture(scope="module")
+def table():
+    return make_table(1000)
+
+
+@pytest.fixture(scope="module", params=SETTINGS)
+def ensemble(request, table):
+    return fit_ensemble(table, [make_setting(request.param, SETTINGS[request.param])], seed=0)
+
+
+@pytest.fixture(scope="module")
+def member(ensemble):
+    """The outputs and the gradients of one trained member, with dropout on."""
+    (part,) = ensemble.parts
+    weights = jax.tree.map(lambda array: array[0], part.weights)
+
+    @jax.jit
+    def run(values, observed):
+        def total(weights):
+            network = Network(part.architecture)
+            result = network.apply(
+                {"params": weights}, part.constants, values, observed, key=jax.random.key(0)
+            )
+            return result.outputs[:, 0].sum() + result.penalty, result.outputs
+
+        return jax.grad(total, has_aux=True)(weights)
+
+    return lambda *arrays: run(*(pad(array[:64], part.architecture.n_features) for array in arrays))
+
+
+def test_each_feature_has_an_embedding_of_its_own(ensemble, table):
+    alone = np.eye(5, dtype=bool)[:4]
+    z = ensemble.latent(replace(table.take(slice(4)), values=np.ones((4, 5), "f"), observed=alone))
+    distances = np.linalg.norm(z[:, None] - z[None], axis=-1)
+    assert distances[np.triu_indices(4, 1)].min() > 0.01
+
+
+@pytest.mark.parametrize("filler", [-7.0, 1e30, np.nan])
+def test_what_lies_under_a_gap_changes_no_output_or_gradient(member, table, filler):
+    expected = member(table.values, table.observed)
+    tampered = member(np.where(table.observed, table.values, np.float32(filler)), table.observed)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(expected))
+    jax.tree.map(np.testing.assert_array_equal, tampered, expected)
+
+
+def test_an_observed_value_does_change_the_outputs(member, table):
+    assert not np.allclose(member(table.values, table.observed)[1], member(-table.values, table.observed)[1])
+
+
+def test_a_useful_features_drop_probability_falls_below_that_of_noise(ensemble):
+    probabilities = ensemble.drop_probabilities(5)
+    assert probabilities[:2].max() < probabilities[2:].min()
+
+
+def test_every_subset_of_features_gives_probabilities(ensemble, member, table):
+    subsets = (np.arange(32)[:, None] >> np.arange(5)) % 2 == 1
+    rows = replace(table.take(slice(32)), observed=subsets)
+    np.testing.assert_allclose(ensemble.predict(rows).sum(axis=1), 1)
+    nothing = member(table.values, np.zeros_like(table.observed))
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(nothing))
+
+
+def test_only_the_default_tells_a_gap_from_a_dropped_feature(ensemble, table):
+    rows = replace(table.take(slice(32)), observed=np.ones((32, 5), bool))
+    kept = np.broadcast_to(np.arange(5) != 2, (32, 5))
+    as_gap, as_dropped = ensemble.predict(replace(rows, observed=kept)), ensemble.predict(rows, visible=kept)
+    assert np.array_equal(as_gap, as_dropped) == ensemble.parts[0].setting.is_paper

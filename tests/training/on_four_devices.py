@@ -1,0 +1,34 @@
+"""Run by test_loop.py, with four CPU devices."""
+
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+from samples import QUICK, make_frame, make_table
+
+from lsam import LSAMClassifier
+from lsam.config import Setting
+from lsam.estimator.fitting import make_plans
+from lsam.training import checkpoint
+from lsam.training.loop import Trainer
+
+table = make_table()
+for n_folds, shape in ((3, (2, 2)), (5, (4, 1))):
+    plans = make_plans(table, [Setting(steps=120)], seed=0, n_folds=n_folds)
+    four, one = Trainer(table, plans), Trainer(table, plans, jax.devices()[:1])
+    assert four.layout.mesh.devices.shape == shape
+    states = four.run()
+    first = next(states)
+    assert len(first.weights.current["head"].sharding.device_set) == 4
+    saved = checkpoint.to_bytes(four.on_host(first))
+    *_, sharded = states
+    *_, alone = one.run()
+    *_, moved = one.run(checkpoint.from_bytes(saved, "it", like=one.start()))
+    for other in (sharded, moved):
+        np.testing.assert_allclose(other.best[0].outputs, alone.best[0].outputs, atol=2e-3)
+
+X, y = make_frame()
+model = LSAMClassifier(settings=[QUICK]).fit(X, y)
+model.save(Path(sys.argv[1], "model"))
+np.save(Path(sys.argv[1], "predictions.npy"), model.predict_proba(X))
