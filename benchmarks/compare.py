@@ -82,7 +82,7 @@ def main() -> None:
         context = multiprocessing.get_context("spawn")
         with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1, context) as pool:
             pool.submit(measure, name, args, cache).result()
-    rows = pd.DataFrame(read(args.out))
+    rows = pd.DataFrame(read(args.out)).drop_duplicates(["case", "model"], keep="last")
     cases = [case.name for case in load_cases(args)]
     print(f"On {args.device}:\n{report(rows[rows['model'].isin(models) & rows['case'].isin(cases)])}")
 

@@ -44,6 +44,9 @@ def catboost(case: Case, device: str = "cpu") -> np.ndarray:
 
     X, X_test = _levels_as_text(case.X), _levels_as_text(case.X_test)
     train, held = folds(case)[0]
+    y = np.unique(case.y, return_inverse=True)[
+        1
+    ]  # CatBoost has its own order for labels that look like numbers.
     model = CatBoostClassifier(
         iterations=2000,
         early_stopping_rounds=100,
@@ -54,7 +57,7 @@ def catboost(case: Case, device: str = "cpu") -> np.ndarray:
         verbose=False,
         allow_writing_files=False,
     )
-    model.fit(X.iloc[train], case.y.iloc[train], eval_set=(X.iloc[held], case.y.iloc[held]))
+    model.fit(X.iloc[train], y[train], eval_set=(X.iloc[held], y[held]))
     return model.predict_proba(X_test)
 
 

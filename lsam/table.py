@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -56,10 +57,15 @@ class Table:
         return self.take(np.flatnonzero(self.row_weights))
 
     def sample(self, n_rows: int) -> Self:
-        """At most this many rows, always the same ones, for statistics that need no more."""
+        """At most this many rows, in memory, and always the same ones."""
         if len(self) <= n_rows:
             return self.take(slice(None))
         return self.take(np.sort(np.random.default_rng(0).choice(len(self), n_rows, replace=False)))
+
+    @cached_property
+    def typical(self) -> Self:
+        """Enough rows for quantiles and means."""
+        return self.sample(50_000)
 
 
 @dataclass(frozen=True, eq=False)

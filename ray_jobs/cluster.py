@@ -6,7 +6,7 @@ import secrets
 import site
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -43,6 +43,9 @@ def connect(address: str | None) -> Iterator[None]:
         if is_private:
             # Unless this file is in its home, Ray asks the clouds' metadata addresses where it runs.
             Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+            # Ray's metrics exporter would send its loopback traffic through a proxy.
+            bypass = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+            os.environ["no_proxy"] = ",".join(filter(None, [bypass, "127.0.0.1", "localhost", "::1"]))
             workers = {"env_vars": {"HOME": str(Path.home())}}
             with patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase()):
                 ray.init("local", include_dashboard=False, runtime_env=workers, **quiet)
@@ -52,6 +55,8 @@ def connect(address: str | None) -> Iterator[None]:
             except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
                 raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
         try:
-            yield
+            # A second node on this machine unpacks the job's working directory anew, under the driver's feet.
+            with chdir(home):
+                yield
         finally:
             ray.shutdown()

@@ -16,7 +16,7 @@ from lsam.study.agenda import Agenda
 from lsam.study.folds import publish
 from lsam.study.jobs import Site
 from lsam.study.plan import Plan
-from lsam.study.records import PLAN, Records
+from lsam.study.records import FORMAT, PLAN, Records
 from ray_jobs.cluster import connect
 
 SMALL_TABLE_CELLS = 5_000_000
@@ -36,12 +36,12 @@ def open_folder(location: str, products: tuple[str, ...]) -> Records:
         )
     if store.local and store.local.is_file():
         raise InputError(f"--out {location} is a file; name a folder.")
-    if store.read(f"{PLAN}.json") is None:
-        for name in products:
+    if FORMAT.encode() not in (store.read(f"{PLAN}.json") or b"")[:100] and not store.exists("folds"):
+        for name in (f"{PLAN}.json", *products):
             if store.exists(name):
                 raise InputError(f"{store}/{name} exists and is no study's; choose another --out.")
     records = Records(Store(location))
-    records.get(PLAN)  # Refuses another program's file, and a later version's.
+    records.get(PLAN)  # Refuses a later version's folder.
     return records
 
 

@@ -21,7 +21,7 @@ from lsam.study.agenda import Agenda
 from lsam.study.jobs import Job, Message, Site, Worker
 from ray_jobs.resources import Resources, live_nodes, queue_limits
 
-MAX_RESTARTS = 5  # Of one job whose worker or node dies.
+MAX_RESTARTS = 3  # Of one job whose worker or node dies.
 GRACE_SECONDS = 60.0  # After the deadline, for running jobs to reach a checkpoint.
 RECOUNT_SECONDS = 2.0
 
@@ -40,6 +40,10 @@ class Order:
 
 
 class JobRunner(tune.Trainable):
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        return tune.PlacementGroupFactory([config["order"].resources.bundle()])
+
     def setup(self, config: dict[str, Any]) -> None:
         order = config["order"]
         os.environ.update(order.resources.environment())
@@ -130,13 +134,10 @@ class Relay(FIFOScheduler):
 def run_agenda(agenda: Agenda, site: Site, accelerated: Resources, on_tick: Callable[[], None]) -> None:
     """Return when the agenda is finished or the site's deadline has passed."""
     dispatcher = Dispatcher(agenda, site, accelerated, on_tick)
-    runner = tune.with_resources(
-        JobRunner, lambda config: tune.PlacementGroupFactory([config["order"].resources.bundle()])
-    )
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with tempfile.TemporaryDirectory() as scratch:
         tuner = tune.Tuner(
-            runner,
+            JobRunner,
             tune_config=tune.TuneConfig(
                 search_alg=dispatcher,
                 scheduler=Relay(dispatcher),

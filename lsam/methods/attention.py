@@ -86,4 +86,4 @@ class Attention:
             products = n * d * (3 * d + own.n_layers * (14 * d + 6 * n))
         else:
             products = d * (own.n_rounds * 16 * (n + 8) + own.n_layers * d)
-        return 6 * products * own.batch(size.n_rows) * own.budget(size.n_rows) / CORE_FLOPS
+        return 6 * products * own.batch(size.n_rows) * own.budget(size.n_rows, n) / CORE_FLOPS

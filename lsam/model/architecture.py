@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 
 from lsam.config import Setting
-from lsam.model.basis import N_SLOTS
+from lsam.model.levels import find_levels
+from lsam.table import Table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,20 +19,21 @@ class Architecture:
     n_features: int
     n_outputs: int
     is_regression: bool
-    n_wide: int = 0  # Categories with more levels than slots.
+    n_wide: int = 0  # Features that have a learned row for each level.
     n_wide_levels: int = 0
 
     @classmethod
-    def of(cls, setting: Setting, n_levels: tuple[int, ...], n_classes: int) -> Self:
+    def of(cls, setting: Setting, table: Table) -> Self:
         """Round the default's shapes up to a few sizes. The paper's cost grows too fast for padding."""
-        wide = [count for count in n_levels if count > N_SLOTS and not setting.is_paper]
+        wide = [] if setting.is_paper else [len(levels) for levels in find_levels(table).values()]
+        n_features, n_classes = table.n_features, table.n_classes
         n_outputs = max(n_classes, 1)
         return cls(
             preset=setting.preset,
             d_model=setting.d_model,
             n_layers=setting.n_layers,
             n_rounds=setting.n_rounds,
-            n_features=len(n_levels) if setting.is_paper else round_up(len(n_levels), 16),
+            n_features=n_features if setting.is_paper else round_up(n_features, 16),
             n_outputs=n_outputs if setting.is_paper or not n_classes else round_up(n_outputs, 16),
             is_regression=not n_classes,
             n_wide=round_up(len(wide), 4),

@@ -46,7 +46,12 @@ def _fit_number(ordered: np.ndarray, setting: Setting, slots: Basis) -> None:
     even = np.linspace(0, 1, N_SLOTS - N_SMOOTH + 1)
     # Thresholds that decide an outcome often lie in the tails, so the edges crowd there.
     quantiles = (even + (1 - np.cos(np.pi * even)) / 2) / 2
-    edges = np.unique(ordered[np.rint(quantiles * (len(ordered) - 1)).astype(int)])
+    # A value that fills the column, as zero often does, would otherwise take most of the edges.
+    distinct, counts = np.unique(ordered, return_counts=True)
+    for _ in range(4):
+        counts = np.minimum(counts, -(-counts.sum() // (N_SLOTS - N_SMOOTH)))
+    capped = np.repeat(distinct, counts)
+    edges = np.unique(capped[np.rint(quantiles * (len(capped) - 1)).astype(int)])
     ranks = (np.searchsorted(ordered, edges, "left") + np.searchsorted(ordered, edges, "right")) / 2
     bins = np.arange(len(edges) - 1)
     low = edges[np.maximum(bins - setting.bin_overlap, 0)]

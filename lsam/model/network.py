@@ -66,8 +66,7 @@ def fit_constants(table: Table, setting: Setting, architecture: Architecture) ->
 @cache
 def recipes(architecture: Architecture) -> Tree:
     """The tree of a network's weights, with a `Recipe` for each."""
-    n_wide = architecture.n_wide
-    n_levels = (pooling.N_SLOTS + 1,) * n_wide + (0,) * (architecture.n_features - n_wide)
+    n_levels = (0,) * architecture.n_features
     shape = (1, architecture.n_features)
     blank = Table(values=np.zeros(shape, np.float32), observed=np.zeros(shape, bool), n_levels=n_levels)
     constants = fit_constants(blank, Setting(preset=architecture.preset), architecture)

@@ -14,6 +14,7 @@ from lsam.config import Setting
 from lsam.model import dropout
 from lsam.model.architecture import Architecture, pad
 from lsam.model.basis import N_SLOTS, expand, fit_basis
+from lsam.model.levels import fit_lookup, look_up
 from lsam.model.ops import matmul, softplus
 from lsam.model.weights import Layer
 from lsam.table import Table
@@ -23,8 +24,6 @@ UNIT_WEIGHT = float(np.log(np.e - 1))  # The score at which softplus is 1.
 
 
 def fit_constants(table: Table, setting: Setting, architecture: Architecture) -> dict[str, np.ndarray]:
-    n_levels = np.array(table.n_levels)
-    wide = np.flatnonzero(n_levels > N_SLOTS)
     n_empty = np.count_nonzero(~table.observed.any(axis=1))
     numbers = {
         "gain": setting.gain / np.sqrt(table.n_features),
@@ -38,11 +37,7 @@ def fit_constants(table: Table, setting: Setting, architecture: Architecture) ->
     }
     constants = {name: np.asarray(value, np.float32) for name, value in numbers.items()}
     if architecture.n_wide:
-        starts = np.cumsum(n_levels[wide]) - n_levels[wide]
-        constants["wide_starts"] = pad(starts.astype(np.int32), architecture.n_wide)
-        constants["wide"] = pad(
-            np.eye(architecture.n_features, dtype=np.float32)[wide], architecture.n_wide, 0
-        )
+        constants |= fit_lookup(table, architecture.n_wide, architecture.n_features)
     return constants | fit_basis(table, setting, architecture.n_features)
 
 
@@ -69,7 +64,8 @@ class PoolingEncoder(Layer):
         basis = expand(constants, values)
         target = basis[:, 0]
         if self.architecture.n_wide:
-            basis += self._levels(constants, values)
+            levels = self.weight("levels", (self.architecture.n_wide_levels, N_SLOTS), "embedding")
+            basis += look_up(levels, constants, values)
         # Learned at a high rate beside decaying weights, this picks the functions that matter.
         scale = self.weight("scale", slots, "scale", mean=1)
 
@@ -113,10 +109,3 @@ class PoolingEncoder(Layer):
         weighted = (basis * weights[:, None]).reshape(scale.size, -1)
         kernel = self.weight(f"values{index}", (self.architecture.d_model, scale.size), "embedding", 0.3)
         return matmul((kernel * scale.ravel()).astype(self.dtype), weighted.astype(self.dtype))
-
-    def _levels(self, constants: dict[str, Array], values: Array) -> Float[Array, "feature slot row"]:
-        """Learned slots for the levels of categories that have too many for one slot each."""
-        table = self.weight("levels", (self.architecture.n_wide_levels, N_SLOTS), "embedding")
-        codes = values[constants["wide"].argmax(axis=1)].astype(jnp.int32)
-        found = table.at[constants["wide_starts"][:, None] + codes].get(mode="clip")
-        return jnp.einsum("wf,wrs->fsr", constants["wide"], found)

@@ -12,7 +12,7 @@ from lsam import storage
 from lsam.errors import DamagedError
 from lsam.store import Store
 
-VERSION = 1
+FORMAT, VERSION = "lsam-study", 1
 PLAN = "study"
 Record = dict[str, Any]
 
@@ -24,13 +24,13 @@ class Records:
         self.store = store
 
     def put(self, name: str, record: Record) -> None:
-        self.store.write(f"{name}.json", storage.to_json("lsam-study", VERSION, {"record": record}))
+        self.store.write(f"{name}.json", storage.to_json(FORMAT, VERSION, {"record": record}))
 
     def get(self, name: str) -> Record | None:
         data = self.store.read(f"{name}.json")
         try:
             where = f"{self.store}/{name}.json"
-            return None if data is None else storage.from_json(data, "lsam-study", VERSION, where)["record"]
+            return None if data is None else storage.from_json(data, FORMAT, VERSION, where)["record"]
         except DamagedError:
             return None
 

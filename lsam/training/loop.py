@@ -22,7 +22,6 @@ from lsam.training.step import Program, Weights, held_out_outputs, initial_state
 CHECK_AT = (0.06, 1 / 9, 0.2, 1 / 3, 0.45, 0.6, 0.75, 0.88, 1.0)  # Shares of the budget.
 PAPER_CHECKS = 54
 CACHED_CELLS = 1_000  # The paper's network is up to twice as fast on parts that fit a CPU's cache.
-SAMPLE_ROWS = 50_000  # Enough for quantiles and means.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +44,7 @@ class Plan:
             while batch_size % (2 * n_parts) == 0 and batch_size * table.n_features > CACHED_CELLS * n_parts:
                 n_parts *= 2
         return Program(
-            architecture=Architecture.of(setting, table.n_levels, table.n_classes),
+            architecture=Architecture.of(setting, table.typical),
             optimizer=setting.optimizer,
             batch_size=batch_size,
             n_parts=n_parts,
@@ -55,7 +54,7 @@ class Plan:
     def checks(self, table: Table) -> list[int]:
         """The steps after which the held-out rows are scored; the last is the budget."""
         shares = np.arange(1, PAPER_CHECKS + 1) / PAPER_CHECKS if self.setting.is_paper else CHECK_AT
-        n_chunks = -(-self.setting.budget(len(table)) // CHUNK_STEPS)
+        n_chunks = -(-self.setting.budget(len(table), table.n_features) // CHUNK_STEPS)
         return sorted({int(np.ceil(share * n_chunks - 1e-9)) * CHUNK_STEPS for share in shares})
 
 
@@ -86,8 +85,9 @@ class Trainer:
         placing.limit_loaded_programs(self.program)
         self.outcome = Outcome.fit(table)
         self.checks = [plan.checks(table) for plan in plans]
-        sample = table.sample(SAMPLE_ROWS)
-        self.constants = [fit_constants(sample, plan.setting, self.program.architecture) for plan in plans]
+        self.constants = [
+            fit_constants(table.typical, plan.setting, self.program.architecture) for plan in plans
+        ]
 
         self.splits = [split for plan in plans for split in plan.splits]
         self.owners = [index for index, plan in enumerate(plans) for _ in plan.splits]

@@ -160,6 +160,13 @@ def test_the_levels_of_a_wide_category_are_told_apart():
     )
 
 
+def test_single_values_of_a_number_are_told_apart_where_each_is_common():
+    rng = np.random.default_rng(0)
+    amounts, effect = rng.integers(0, 50, 7000), rng.random(50) < 0.5
+    X, y = amounts[:, None] * 37.5, effect[amounts]
+    assert LSAMClassifier(settings=[{}]).fit(X[:6000], y[:6000]).score(X[6000:], y[6000:]) > 0.99
+
+
 def test_regression_keeps_the_outcomes_scale():
     X = make_frame(900)[0]
     y = 1e9 + 1e3 * (X["a"].fillna(0) ** 2 + X["b"].fillna(0))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +18,7 @@ from lsam.model.network import Network, fit_constants, initial_weights
 
 def test_the_folded_network_equals_the_plain_one_in_outputs_and_gradients():
     table, setting = make_table(16), make_setting("paper", {"d_model": 6, "n_rounds": 2})
-    architecture = Architecture.of(setting, table.n_levels, 2)
+    architecture = Architecture.of(setting, table)
     rng, key = np.random.default_rng(0), jax.random.key(1)
     weights = initial_weights(architecture, setting, rng)
     weights = jax.tree.map(lambda array: array + rng.normal(0, 0.1, array.shape).astype("f"), weights)
@@ -54,4 +56,5 @@ def test_rounding_a_shape_up_wastes_little(size):
 
 @pytest.mark.parametrize("changes", [{"learning_rate": 0.1}, {"steps": 9, "drop_prior": 0.6, "sharp": 0.0}])
 def test_settings_and_tables_of_about_one_size_share_an_architecture(changes):
-    assert Architecture.of(Setting(**changes), (0,) * 20, 2) == Architecture.of(Setting(), (3,) * 30, 10)
+    first, second = make_table(n_features=20), replace(make_table(900, n_features=30), n_classes=10)
+    assert Architecture.of(Setting(**changes), first) == Architecture.of(Setting(), second)

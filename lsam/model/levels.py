@@ -1,0 +1,55 @@
+"""Features with more levels than basis functions get a learned row of slots for each level.
+
+A number counts too if it takes few distinct values and each is common, as tax bands and doses do:
+there, single values can matter in a way that no ramp resolves.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from lsam.model.basis import N_SLOTS
+from lsam.table import Table
+
+MIN_VALUES, MAX_VALUES = 2 * N_SLOTS, 256
+MIN_ROWS_PER_VALUE = 100
+
+
+def find_levels(table: Table) -> dict[int, np.ndarray]:
+    """The sorted codes or values of each such feature, by its position."""
+    found = {}
+    for index, n_levels in enumerate(table.n_levels):
+        if n_levels > N_SLOTS:
+            found[index] = np.arange(n_levels)
+        elif not n_levels and len(table) > MIN_VALUES * MIN_ROWS_PER_VALUE:
+            present = table.values[table.observed[:, index], index]
+            distinct = np.unique(present)
+            if MIN_VALUES < len(distinct) <= min(MAX_VALUES, len(present) / MIN_ROWS_PER_VALUE):
+                found[index] = distinct
+    return found
+
+
+def fit_lookup(table: Table, n_wide: int, n_features: int) -> dict[str, np.ndarray]:
+    """Padded to `n_wide` features, of which those beyond the real ones belong to no feature."""
+    lookup = {
+        "wide": np.zeros((n_wide, n_features), np.float32),
+        "wide_starts": np.zeros(n_wide, np.int32),
+        "wide_cuts": np.full((n_wide, MAX_VALUES), np.inf, np.float32),
+    }
+    start = 0
+    for row, (index, levels) in enumerate(find_levels(table).items()):
+        lookup["wide"][row, index], lookup["wide_starts"][row] = 1, start
+        if not table.n_levels[index]:  # A new value counts as the nearest one seen.
+            lookup["wide_cuts"][row, : len(levels) - 1] = (levels[:-1] + levels[1:]) / 2
+        start += len(levels)
+    return lookup
+
+
+def look_up(
+    slots: Float[Array, "level slot"], lookup: dict[str, Array], values: Float[Array, "feature row"]
+) -> Float[Array, "feature slot row"]:
+    own, cuts = values[lookup["wide"].argmax(axis=1)], lookup["wide_cuts"]
+    ranks = (own[:, None, :] > cuts[:, :, None]).sum(axis=1)
+    codes = jnp.where(jnp.isinf(cuts[:, :1]), own.astype(jnp.int32), ranks)
+    found = slots.at[lookup["wide_starts"][:, None] + codes].get(mode="clip")
+    return jnp.einsum("wf,wrs->fsr", lookup["wide"], found)

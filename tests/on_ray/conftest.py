@@ -1,0 +1,84 @@
+"""A real two-node Ray cluster and a real S3-compatible server, both on loopback."""
+
+import os
+import secrets
+import socket
+import sys
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+
+SECRET = "secret-" + secrets.token_hex(8)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Bucket:
+    def __init__(self):
+        self.port, self.secret = free_port(), SECRET
+        self.environment = {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.port}",
+            "AWS_ACCESS_KEY_ID": "test",
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "AWS_DEFAULT_REGION": "us-east-1",
+        }
+
+    def start(self):
+        """The objects live in this process, so they outlast a stop."""
+        from moto.server import ThreadedMotoServer
+
+        self.server = ThreadedMotoServer("127.0.0.1", self.port, verbose=False)
+        self.server.start()
+
+    def stop(self):
+        self.server.stop()
+
+
+@pytest.fixture(scope="module")
+def bucket():
+    import logging
+
+    import boto3
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    own = Bucket()
+    with patch.dict(os.environ, own.environment):
+        own.start()
+        boto3.client("s3").create_bucket(Bucket="bucket")
+        yield own
+        own.stop()
+
+
+@pytest.fixture(scope="module")
+def cluster(bucket, tmp_path_factory):
+    """Each node has one CPU and a temporary folder of its own. The second claims a GPU that is not there."""
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")  # Or Ray would ask which cloud it runs on.
+    environment = {
+        "HOME": str(home),
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": str(Path(__file__).parent),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+    with patch.dict(os.environ, environment):
+        from ray.cluster_utils import Cluster
+
+        own = Cluster()
+        own.dashboard = f"http://127.0.0.1:{(port := free_port())}"
+
+        def add_worker(**resources):
+            with patch.dict(os.environ, TMPDIR=str(tmp_path_factory.mktemp("node"))):
+                return own.add_node(num_cpus=1, node_ip_address="127.0.0.1", **resources)
+
+        own.add_node(num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=True, dashboard_port=port)
+        own.add_worker, own.worker = add_worker, add_worker(num_gpus=1)
+        yield own
+        own.shutdown()

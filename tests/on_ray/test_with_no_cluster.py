@@ -1,0 +1,80 @@
+"""The commands start a Ray of their own."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_address
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+from samples import make_frame
+
+import lsam
+from ray_jobs.main import main
+
+LSAM = Path(sys.executable).with_name("lsam")
+
+
+@pytest.fixture
+def proxy():
+    """A server that counts the requests that were meant for other hosts."""
+    requests = []
+
+    class Counter(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(self.path)
+            self.send_error(502)
+
+        do_POST = do_PUT = do_CONNECT = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Counter) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}", requests
+        server.shutdown()
+
+
+def test_a_private_ray_stays_on_loopback_asks_nobody_and_leaves_home_empty(proxy, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    (tmp_path / "study.toml").write_text(
+        'datasets = ["sklearn:iris"]\nmissingness = ["mar"]\nfolds = 2\ntrials = 2\nsettings.lsam.steps = 100'
+    )
+    environment = {
+        name: value for name, value in os.environ.items() if not name.upper().startswith(("RAY_", "NO_PROXY"))
+    }
+    environment |= {"HOME": str(home), "http_proxy": proxy[0], "https_proxy": proxy[0]}
+    command = [LSAM, "grid", tmp_path / "study.toml", "--out", tmp_path / "out"]
+    driver, addresses = psutil.Popen(command, env=environment), set()
+    while driver.poll() is None:
+        with suppress(psutil.Error):
+            for process in (driver, *driver.children(recursive=True)):
+                addresses |= {ip_address(each.laddr.ip) for each in process.net_connections("tcp")}
+        time.sleep(0.5)
+
+    assert driver.returncode == 0
+    assert addresses and all((getattr(own, "ipv4_mapped", None) or own).is_loopback for own in addresses)
+    assert not proxy[1] and not list(home.iterdir())
+    results = pd.read_csv(tmp_path / "out" / "results.csv")
+    assert len(results) == 4 and results["accuracy"].min() > 0.8
+
+    again = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    assert "nothing to train" in again.stderr
+    assert pd.read_csv(tmp_path / "out" / "results.csv").equals(results)
+
+
+def test_tune_leaves_a_model_and_settings_that_fit_takes(tmp_path):
+    X = make_frame()[0]
+    frame = X.assign(cost=10 * X["a"].fillna(0), patient=X.index // 3)
+    frame.to_csv(data := tmp_path / "data.csv", index=False)
+    columns = [str(data), "--target", "cost", "--groups", "patient"]
+    subprocess.run([LSAM, "tune", *columns, "--trials", "5", "--out", tmp_path / "out"], check=True)
+    tuned = lsam.load(tmp_path / "out" / "model")
+    assert tuned.score(X, frame["cost"]) > 0.9
+
+    assert main(["fit", *columns, "--settings", str(tmp_path / "out"), "--out", str(tmp_path / "again")]) == 0
+    assert lsam.load(tmp_path / "again").predict(X) == pytest.approx(tuned.predict(X), abs=0.05)

@@ -1,0 +1,287 @@
+"""A study's logic, with its jobs run in this process. tests/on_ray runs it on clusters."""
+
+import errno
+import json
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from samples import QUICK, make_frame, run_here, write_table
+
+from lsam.errors import StorageError
+from lsam.store import Store
+from lsam.study.file import Study
+from lsam.study.folds import Folds, outer_splits
+from lsam.study.jobs import Cell, Trial
+from lsam.study.plan import plan_grid
+from lsam.study.records import Records
+from lsam.study.results import Results, read_trials, status
+from ray_jobs.main import main
+
+FAST = {"lsam": QUICK | {"n_rounds": 1}, "lightgbm": {"rounds": 30, "learning_rate": 0.2}}
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    return write_table(tmp_path_factory.mktemp("data") / "table.csv")
+
+
+def make_plan(table, methods=("lightgbm",), **keys):
+    settings = {name: FAST[name] for name in methods if name in FAST}
+    base = {"datasets": [table], "methods": list(methods), "folds": 2, "trials": 3, "settings": settings}
+    return plan_grid(Study.model_validate(base | keys), Path())
+
+
+def records(folder):
+    return Records(Store(str(folder)))
+
+
+def scores(folder):
+    results = Results.read(records(folder))
+    assert not results.n_missing
+    return [{name: value for name, value in cell.items() if name != "seconds"} for cell in results.cells]
+
+
+def trials(folder):
+    return [trial for _, own in read_trials(records(folder), records(folder).get("study")) for trial in own]
+
+
+def kinds(jobs):
+    return Counter(type(job).__name__ for job in jobs)
+
+
+def test_a_second_run_does_nothing_and_a_changed_study_does_only_what_is_new(table, tmp_path):
+    assert kinds(run_here(make_plan(table), tmp_path)) == {"Prepare": 2, "Trial": 6, "Choose": 2, "Cell": 2}
+    assert not run_here(make_plan(table), tmp_path)
+    assert kinds(run_here(make_plan(table, missingness=["none", "mnar"]), tmp_path)) == {
+        "Prepare": 2,
+        "Cell": 2,
+    }
+    assert [cell["achieved_gap_rate"] for cell in scores(tmp_path)] == [0, 0, 0.4, 0.4]
+    assert kinds(run_here(make_plan(table, trials=4), tmp_path)) == {"Trial": 2, "Choose": 2, "Cell": 2}
+    assert len(scores(tmp_path)) == 2
+
+
+def test_a_changed_table_reuses_nothing_and_a_moved_one_everything(table, tmp_path):
+    first = run_here(make_plan(table), tmp_path / "out")
+    assert not run_here(make_plan(str(shutil.copy(table, tmp_path / "table.csv"))), tmp_path / "out")
+    before = scores(tmp_path / "out")
+    changed = write_table(tmp_path / "table.csv", seed=1)
+    assert kinds(run_here(make_plan(changed), tmp_path / "out")) == kinds(first)
+    assert scores(tmp_path / "out") != before
+
+
+@pytest.mark.parametrize("imputer", ["none", "simple"])
+def test_no_test_row_reaches_a_search_or_a_fit(tmp_path, imputer):
+    """With the first fold's test rows changed, its training rows, trials and winner stay as they were."""
+    X, y = make_frame(200)
+    seen = []
+    for run in ("clean", "changed"):
+        X.assign(target=y).to_csv(tmp_path / "table.csv", index=False)
+        plan = make_plan(str(tmp_path / "table.csv"), imputers=[imputer], trials=1)
+        run_here(plan, tmp_path / run)
+        cell, store = plan.cells[0], records(tmp_path / run)
+        train = Folds(store, tmp_path).rows(cell.fold, "train")
+        seen.append(
+            (train.values.tolist(), store.get(f"{cell.search.name}/0")["loss"], scores(tmp_path / run)[0])
+        )
+        test = outer_splits(*plan.datasets.values(), 2, 0)[0].held
+        X.loc[test, ["a", "b", "site"]] = 1e6, -5.0, "west"
+    assert seen[0][:2] == seen[1][:2]
+    assert seen[0][2]["nll"] != seen[1][2]["nll"]
+
+
+def test_groups_stay_apart_in_outer_and_inner_folds(tmp_path):
+    rng = np.random.default_rng(0)
+    patients = np.repeat(np.arange(40), 5)
+    frame = pd.DataFrame(rng.standard_normal((40, 4))[patients], columns=list("abcd"))
+    frame.assign(who=patients, target=rng.integers(0, 2, 40)[patients]).to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    run_here(make_plan({"path": str(tmp_path / "t.csv"), "groups": "who"}, ["lsam"], trials=1), tmp_path)
+    assert min(trial["loss"] for trial in trials(tmp_path)) > 0.5
+    assert min(cell["nll"] for cell in scores(tmp_path)) > 0.6
+
+
+def test_gaps_can_spare_the_test_rows(table, tmp_path):
+    plan = make_plan(table, missingness=["mcar"], corrupt="train", trials=0)
+    run_here(plan, tmp_path)
+    folds, fold = Folds(records(tmp_path), tmp_path), plan.cells[0].fold
+    assert folds.rows(fold, "test").observed.all() and not folds.rows(fold, "train").observed.all()
+
+
+def test_regression_and_every_kind_of_method_run(tmp_path):
+    plugin, small = (
+        "sklearn.ensemble:HistGradientBoostingRegressor",
+        {"d_model": 8, "n_layers": 0, "n_rounds": 1},
+    )
+    settings = FAST | {
+        plugin: {"max_iter": 20},
+        "lsam-paper": small | {"steps": 600, "learning_rate": 0.01, "optimizer": "adam"},
+    }
+    space = {
+        "lightgbm-paper": {
+            "boosting": ["rf", "dart", "goss"],
+            "min_data_in_leaf": [20],
+            "learning_rate": [0.1],
+        }
+    }
+    methods = ["lsam", "lsam-paper", "lightgbm", "lightgbm-paper", plugin]
+    run_here(make_plan("sklearn:diabetes", methods, settings=settings, space=space, trials=5), tmp_path)
+    assert not status(records(tmp_path))["failures"]
+    assert min(cell["r2"] for cell in scores(tmp_path)) > 0.15
+
+
+def test_asha_stops_most_trials_and_none_without_it(table, tmp_path):
+    for asha, expected in ((True, range(15, 39)), (False, [0])):
+        run_here(make_plan(table, trials=20, asha=asha), tmp_path)
+        assert sum(trial["state"] == "stopped" for trial in trials(tmp_path)) in expected
+
+
+def test_a_search_interrupted_at_any_message_ends_as_an_unbroken_one(table, tmp_path):
+    """The same proposals and the same trials stopped: so Optuna's history and the rungs survived."""
+
+    def outcome(folder):
+        return sorted(
+            (t["number"], t["state"], t["loss"], str(t["setting"])) for t in trials(folder)
+        ), scores(folder)
+
+    plan = make_plan(table, trials=14)
+    run_here(plan, tmp_path / "unbroken")
+    countdown, finished = [0], []
+
+    def vanish(job, message):
+        countdown[0] -= 1
+        if countdown[0] and message["done"]:
+            finished.append(job.name)
+        return not countdown[0]
+
+    for n_messages in range(4, 40):
+        countdown[0] = n_messages
+        if not run_here(plan, tmp_path / "broken", until=vanish):
+            break
+    assert n_messages > 8 and len(finished) == len(set(finished))
+    assert outcome(tmp_path / "broken") == outcome(tmp_path / "unbroken")
+
+
+@pytest.fixture(scope="module")
+def attention(table, tmp_path_factory):
+    plan = make_plan(table, ["lsam"], trials=1, settings={"lsam": {"steps": 400}})
+    run_here(plan, folder := tmp_path_factory.mktemp("unbroken"))
+    return plan, folder
+
+
+@pytest.mark.parametrize("truncated", [False, True])
+def test_a_trial_continues_from_its_checkpoint_unless_that_is_truncated(attention, tmp_path, truncated):
+    plan, unbroken = attention
+    run_here(plan, tmp_path, until=lambda job, message: "rung" in message, checkpoint_seconds=0)
+    (saved,) = (tmp_path / "checkpoints").iterdir()
+    if truncated:
+        saved.write_bytes(saved.read_bytes()[:1000])
+    run_here(plan, tmp_path)
+    assert any(trial["resumed_steps"] for trial in trials(tmp_path)) != truncated
+    assert scores(tmp_path) == scores(unbroken)
+    assert not list((tmp_path / "checkpoints").iterdir())
+
+
+def test_a_deadline_saves_the_running_job_for_the_next_run(attention, tmp_path):
+    plan, unbroken = attention
+    run_here(plan, tmp_path, deadline=0)
+    assert {trial["state"] for trial in trials(tmp_path)} == {"running"}
+    run_here(plan, tmp_path)
+    assert all(trial["resumed_steps"] for trial in trials(tmp_path))
+    assert scores(tmp_path) == scores(unbroken)
+
+
+@pytest.mark.parametrize(
+    "patterns",
+    [
+        ["cells/*.json"],
+        ["cells/*.npz"],
+        ["study.json", "winners/*.json"],
+        ["winners/*.json", "trials/*/0.json", "trials/*/1-*.npz"],
+        ["cells/*.json", "folds/*.json", "folds/*/train/*.arrow", "tables/*/*.arrow"],
+    ],
+)
+def test_truncated_files_are_made_again(table, tmp_path, patterns):
+    plan = make_plan(table, asha=False)
+    run_here(plan, tmp_path)
+    expected = scores(tmp_path)
+    for pattern in patterns:
+        assert (paths := list(tmp_path.glob(pattern)))
+        for path in paths:
+            path.write_bytes(path.read_bytes()[:40])
+    assert run_here(plan, tmp_path)
+    assert scores(tmp_path) == expected
+
+
+def test_a_full_disk_halts_the_study_fails_no_trial_and_loses_nothing(table, tmp_path, monkeypatch):
+    plan = make_plan(table)
+    run_here(plan, tmp_path / "unbroken")
+    copy, n_left = shutil.copyfileobj, iter(range(38, -999, -1))
+
+    def fill(source, file, *args):
+        if next(n_left) < 0:
+            file.write(source.read(10))
+            raise OSError(errno.ENOSPC, "No space left on device")
+        copy(source, file, *args)
+
+    with monkeypatch.context() as patch, pytest.raises(StorageError, match="No space left"):
+        patch.setattr(shutil, "copyfileobj", fill)
+        run_here(plan, tmp_path / "full")
+    state = status(records(tmp_path / "full"))
+    assert state["trials"]["finished"] and not state["failures"]
+    assert kinds(run_here(plan, tmp_path / "full"))["Trial"] < 6
+    assert scores(tmp_path / "full") == scores(tmp_path / "unbroken")
+
+
+def test_a_diverging_trial_is_never_the_winner_and_stays_visible(table, tmp_path, capsys):
+    wild = {
+        "settings": {"lsam": FAST["lsam"] | {"learning_rate": 1e30}},
+        "space": {"lsam": {"learning_rate": [0.01]}},
+    }
+    plan = make_plan(table, ["lsam"], trials=5, **wild)
+    jobs = run_here(plan, tmp_path)
+    assert {s["learning_rate"] for job in jobs if isinstance(job, Cell) for s in job.settings} == {0.01}
+
+    assert main(["status", str(tmp_path), "--json"]) == 0
+    state = json.loads(capsys.readouterr().out)
+    assert state["trials"]["failed"] == 8 and state["cells"] == {"total": 2, "finished": 2, "failed": 0}
+    assert [search["best"]["number"] for search in state["searches"]] == [4, 4]
+    assert main(["status", str(tmp_path)]) == 0
+    assert "diverged" in capsys.readouterr().out
+
+
+def test_if_every_trial_fails_its_cells_fail_and_the_others_finish(table, tmp_path):
+    plan = make_plan(
+        table, ["lightgbm", "sklearn.svm:SVC"], missingness=["mcar"], space={"sklearn.svm:SVC": {"C": [1]}}
+    )
+    run_here(plan, tmp_path)
+    results = Results.read(records(tmp_path))
+    assert [cell["method"] for cell in results.cells] == ["lightgbm"] * 2
+    assert (
+        all("No trial finished" in failure["error"] for failure in results.failures)
+        and results.n_missing == 2
+    )
+    assert {job.method for job in run_here(plan, tmp_path) if isinstance(job, Trial)} == {"sklearn.svm:SVC"}
+
+
+def test_learning_curves_are_written_for_tensorboard(attention, tmp_path):
+    from tensorboardX.proto.event_pb2 import Event
+
+    assert main(["status", str(attention[1]), "--tensorboard", str(tmp_path)]) == 0
+    data = (tmp_path / "table_lsam_fold_0" / "0" / "events.out.tfevents.lsam").read_bytes()
+    first = Event.FromString(data[12 : 12 + int.from_bytes(data[:8], "little")])
+    assert (first.step, first.summary.value[0].simple_value) == pytest.approx(
+        trials(attention[1])[0]["curve"][0], 0.2
+    )
+
+
+def test_a_tables_name_stays_text_in_the_results(table, tmp_path):
+    run_here(make_plan({"path": table, "name": "=cmd()"}, trials=0), tmp_path)
+    header, first, _ = Results.read(records(tmp_path)).to_csv().decode().splitlines()
+    assert header.startswith("dataset,missingness,imputer,method,fold,nll,accuracy,")
+    assert first.startswith("'=cmd(),none,none,lightgbm,0,")
