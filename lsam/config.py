@@ -49,7 +49,7 @@ class Setting:
     def __post_init__(self) -> None:
         for field in fields(self):
             name, value = field.name, getattr(self, field.name)
-            kind = type(field.default)
+            kind: Any = type(field.default)
             if not isinstance(value, (int, float) if kind is float else kind):
                 raise InputError(f"The setting {name} must be of type {kind.__name__}, not {value!r}.")
             if name in CHOICES and value not in CHOICES[name]:

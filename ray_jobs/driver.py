@@ -57,13 +57,14 @@ def run_plan(plan: Plan, records: Records, args: argparse.Namespace, started: fl
         checkpoint_seconds=args.checkpoint_every,
         deadline=started + (args.time_budget or math.inf),
     )
+    learners = [*plan.searches.values(), *plan.cells]
     with connect(args.address):
         from ray_jobs import resources, tuner
 
         accelerated = resources.choose_resources(
             args.cpus_per_trial,
-            args.gpus_per_trial if any(get_method(cell.method).accelerated for cell in plan.cells) else 0,
-            is_small=all(cell.size.n_rows * cell.size.n_features < SMALL_TABLE_CELLS for cell in plan.cells),
+            args.gpus_per_trial if any(get_method(own.method).accelerated for own in learners) else 0,
+            is_small=all(own.size.n_rows * own.size.n_features < SMALL_TABLE_CELLS for own in learners),
             wait=args.wait_for_nodes,
         )
         resources.check_storage(site, Store(site.location, patience=0))

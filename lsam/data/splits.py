@@ -75,7 +75,7 @@ def _forward_folds(
         raise InputError("All rows have the same time, so none is later than another; leave the time out.")
     starts = np.quantile(times, 1 - share + share * np.arange(n_folds) / n_folds, method="higher")
     starts = np.unique(np.maximum(starts, times[times > times.min()].min()))
-    splits = []
+    splits: list[Split] = []
     for start, end in zip(starts, [*starts[1:], np.inf], strict=True):
         train, held = times < start, (times >= start) & (times < end)
         if groups is not None:

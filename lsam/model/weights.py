@@ -1,6 +1,6 @@
 """Weights that carry their own recipe, so that NumPy can draw them and nothing compiles to start a fit."""
 
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import flax.linen as nn
 import jax
@@ -47,7 +47,7 @@ class Layer(nn.Module):
     """A module whose weights are `Recipe`s. Rows are the last axis, where they fill a CPU's vector lanes."""
 
     def weight(self, name: str, shape: tuple[int, ...], role: Role, std: float = 0, mean: float = 0) -> Array:
-        return self.param(name, lambda _: Recipe(jnp.zeros(shape), role, mean, std))
+        return cast(Array, self.param(name, lambda _: Recipe(jnp.zeros(shape), role, mean, std)))  # Unboxed.
 
     def dense(
         self, name: str, x: Float[Array, "d_in row"], d_out: int, gain: float

@@ -37,6 +37,7 @@ class Agenda:
         self._failures = set(records.sizes("failures"))
         self._prepared = {f"folds/{name[:-5]}" for name in records.store.sizes("folds", recursive=False)}
 
+        self._undecided = {search.winner for search in plan.searches.values()} - set(self._winners)
         for search in plan.searches.values():
             if search.winner not in self._winners:
                 self._add_search(search)
@@ -48,7 +49,7 @@ class Agenda:
 
     @property
     def finished(self) -> bool:
-        return not self.n_cells_left
+        return not (self.n_cells_left or self._undecided)
 
     def next_job(self, accelerated: bool, n_workers: int) -> Job | None:
         """Trials rotate over as many searches as there are workers, so each proposal has fresh results."""
@@ -168,6 +169,7 @@ class Agenda:
         kind = name.partition("/")[0]
         if record:
             self.records.put(name, record)
+        self._undecided.discard(name)
         if kind == "folds" and not error:
             self._prepared.add(name)
         elif kind == "winners" and record:

@@ -21,6 +21,7 @@ def to_bytes(tree: Any) -> bytes:
         folder = Path(scratch, "tree")
         with ocp.StandardCheckpointer() as checkpointer:
             checkpointer.save(folder, jax.tree.map(np.asarray, tree))
+        (folder / "commit_success.txt").write_text("")  # It names the temporary folder.
         for path in sorted(folder.rglob("*")):
             packed.write(path, path.relative_to(folder))
     return archive.getvalue()

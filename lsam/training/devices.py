@@ -56,7 +56,7 @@ def on_gpu() -> bool:
 @cache
 def keep_compiled_programs() -> None:
     """Turn on JAX's persistent cache, unless the user has chosen a place for it."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
         jax.config.update("jax_compilation_cache_dir", str(Path(home, "lsam", "jax")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -211,7 +211,8 @@ def test_truncated_files_are_made_again(table, tmp_path, patterns):
     run_here(plan, tmp_path)
     expected = scores(tmp_path)
     for pattern in patterns:
-        assert (paths := list(tmp_path.glob(pattern)))
+        paths = list(tmp_path.glob(pattern))
+        assert paths
         for path in paths:
             path.write_bytes(path.read_bytes()[:40])
     assert run_here(plan, tmp_path)

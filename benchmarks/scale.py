@@ -1,0 +1,122 @@
+"""How a search scales: the driver over 10,000 trials, busy workers, ASHA's saving, and plain Tune."""
+
+import argparse
+import os
+import resource
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from lsam.store import Store
+from lsam.study.agenda import Agenda
+from lsam.study.file import Study
+from lsam.study.folds import publish
+from lsam.study.jobs import Site, Worker
+from lsam.study.jobs import Trial as TrialJob
+from lsam.study.plan import Plan, plan_grid
+from lsam.study.records import Records
+from lsam.study.results import read_trials
+from ray_jobs.cluster import connect
+
+BUNDLED = [f"sklearn:{name}" for name in ("iris", "wine", "breast_cancer", "diabetes")]
+
+
+def searches_of(datasets: list[str], folds: int, **keys: object) -> Plan:
+    """The searches of the first `folds` of five folds, and no cells."""
+    plan = plan_grid(Study.model_validate({"datasets": datasets, "folds": 5, **keys}), Path())
+    return Plan(plan.datasets, {name: own for name, own in plan.searches.items() if own.fold.index < folds})
+
+
+def run(plan: Plan, folder: str, watch: Callable[[Agenda], None] = lambda agenda: None) -> tuple[float, list]:
+    """The seconds that the Tuner took, workers' start-up included, and each search's trials."""
+    from ray_jobs.resources import Resources
+    from ray_jobs.tuner import run_agenda
+
+    records = Records(Store(folder))
+    for dataset in plan.datasets.values():
+        publish(dataset, records.store)
+    agenda, start = Agenda(plan, records), time.perf_counter()
+    run_agenda(agenda, Site(location=folder, run="benchmark"), Resources(), lambda: watch(agenda))
+    return time.perf_counter() - start, [trials for _, trials in read_trials(records, plan.outline())]
+
+
+def driver(args: argparse.Namespace, folder: str) -> None:
+    """Trials so short that the driver is the limit: one LightGBM model of three trees."""
+    keys = {"methods": ["lightgbm"], "inner_folds": 1, "settings": {"lightgbm": {"rounds": 3}}}
+    plan, marks = searches_of(BUNDLED, 5, trials=args.trials // 20, **keys), {}
+
+    def watch(agenda: Agenda) -> None:
+        done = plan.n_trials - agenda.n_trials_left
+        marks.setdefault(
+            -(-done * 10 // plan.n_trials) - (done < plan.n_trials),
+            (time.perf_counter(), time.process_time()),
+        )
+
+    run(plan, folder, watch)
+    wall, cpu = 1000 * np.diff([marks[tenth] for tenth in range(11)], axis=0).T / (plan.n_trials / 10)
+    print(f"ms per trial in each tenth: {wall.round()}; of the driver's CPU: {cpu.round()}")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f"{plan.n_trials:,} trials; last tenth over first {wall[-1] / wall[0]:.2f}; peak {peak:.2f} GB")
+
+
+def search(args: argparse.Namespace, folder: str) -> None:
+    """Real LSAM searches, with ASHA and without; then the first trials again under plain Tune."""
+    import ray
+    from ray import tune
+
+    n_workers, results = ray.cluster_resources()["CPU"], {}
+    for asha in (True, False):
+        plan = searches_of(args.tables, 1, methods=["lsam"], trials=args.trials, asha=asha)
+        wall, searches = results[asha] = run(plan, folder)
+        trials = [trial for own in searches for trial in own]
+        busy = sum(trial["seconds"] for trial in trials) / wall / n_workers
+        best = [min(trial["loss"] for trial in own if trial["state"] == "finished") for own in searches]
+        print(
+            f"ASHA {asha}: {sum(trial['curve'][-1][0] for trial in trials):,} steps, "
+            f"best losses {np.round(best, 4)}, "
+            f"{3600 * len(trials) / wall:,.0f} trials an hour, workers in trials {busy:.0%} of the time",
+            flush=True,
+        )
+
+    def plain(config: dict) -> None:
+        os.environ |= {"JAX_ENABLE_COMPILATION_CACHE": "false", "PJRT_NPROC": "1"}
+        *_, last = Worker(Site(location=folder, run="benchmark")).run(config["job"])
+        tune.report({"loss": last["record"]["loss"]})
+
+    # Every fourth trial of the searches without ASHA, each run to its end.
+    pairs = [
+        (own, trial)
+        for own, trials in zip(plan.searches.values(), searches, strict=True)
+        for trial in trials[::4]
+    ]
+    jobs = [
+        TrialJob(name="plain", fold=own.fold, method="lsam", settings=(trial["setting"],), inner_folds=None)
+        for own, trial in pairs
+    ]
+    start = time.perf_counter()
+    tune.Tuner(
+        plain,
+        param_space={"job": tune.grid_search(jobs)},
+        run_config=tune.RunConfig(storage_path=folder, verbose=0),
+    ).fit()
+    print(f"Plain Tune: {3600 * len(jobs) / (time.perf_counter() - start):,.0f} trials an hour")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(required=True)
+    for function, n_trials in ((driver, 10_000), (search, 40)):
+        command = commands.add_parser(function.__name__, help=function.__doc__)
+        command.add_argument("--trials", type=int, default=n_trials)
+        command.set_defaults(run=function)
+    commands.choices["search"].add_argument(
+        "tables", nargs="+", help="files whose label is the column `target`"
+    )
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["XDG_CACHE_HOME"] = scratch  # An empty compile cache.
+        with connect(None):
+            arguments.run(arguments, str(Path(scratch, "study")))

@@ -1,0 +1,137 @@
+"""Speed beside the obvious peer: prediction, the paper's step, and a table that streams from disk."""
+
+import argparse
+import os
+import resource
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+os.environ["PJRT_NPROC"] = "1"  # Before JAX starts; LightGBM gets one thread too.
+
+import jax
+import lightgbm
+import numpy as np
+import optax
+import plain_paper
+from cases import add_case_options, load_cases
+
+from lsam import LSAMClassifier
+from lsam.config import PAPER, Setting
+from lsam.data.shards import read_shards, write_shards
+from lsam.estimator.fitting import make_plans
+from lsam.table import Table
+from lsam.training import feed
+from lsam.training.loop import Trainer
+
+
+def cpu_seconds(function: Callable[[], object], repeats: int = 1) -> float:
+    """Once warm."""
+    function()
+    start = time.process_time()
+    for _ in range(repeats):
+        function()
+    return (time.process_time() - start) / repeats
+
+
+def random_table(n_rows: int, n_features: int, seed: int = 0) -> Table:
+    rng = np.random.default_rng(seed)
+    values = rng.standard_normal((n_rows, n_features), np.float32)
+    labels = (values[:, 0] * values[:, 1] + values[:, 2] + rng.logistic(size=n_rows) > 0).astype(np.int32)
+    observed = rng.random(values.shape, np.float32) > 0.2
+    return Table(
+        values=values * observed, observed=observed, n_levels=(0,) * n_features, n_classes=2, labels=labels
+    )
+
+
+def predict(args: argparse.Namespace) -> None:
+    """100,000 rows beside 500 LightGBM trees, and one row, from pandas."""
+    for case in load_cases(args):
+        many, one = case.X_test.sample(100_000, replace=True, random_state=0), case.X_test[:1]
+        ours = LSAMClassifier().fit(case.X, case.y)
+        n_classes = case.y.nunique()
+        rounds = 500 if n_classes == 2 else 500 // n_classes
+        trees = lightgbm.LGBMClassifier(n_estimators=rounds, learning_rate=0.03, n_jobs=1, verbose=-1)
+        trees.fit(case.X.rename(columns=case.X.columns.get_loc), case.y)
+        renamed = many.rename(columns=many.columns.get_loc)
+        ours_s = cpu_seconds(lambda: ours.predict_proba(many))  # noqa: B023
+        trees_s = cpu_seconds(lambda: trees.predict_proba(renamed))  # noqa: B023
+        one_ms = 1000 * cpu_seconds(lambda: ours.predict_proba(one), 300)  # noqa: B023
+        print(
+            f"{case.name} ({many.shape[1]} features): {ours_s:.2f} s, LightGBM {trees_s:.2f} s, "
+            f"ratio {ours_s / trees_s:.2f}; one row {one_ms:.2f} ms",
+            flush=True,
+        )
+
+
+def paper(args: argparse.Namespace) -> None:
+    """A step of the paper's network, validation included, beside a plain version's."""
+    for n_features in (40, 76, 216):
+        table = random_table(2560, n_features)  # A fifth is the 512 rows that the authors validated on.
+        trainer = Trainer(table, make_plans(table, [PAPER], seed=0))
+        ours = cpu_seconds(trainer.run().__next__) / np.diff(trainer.checks[0])[0]
+        plain = cpu_seconds(_plain_steps(trainer).__next__) / 5
+        print(
+            f"{n_features} features: {1000 * ours:.0f} ms, plain {1000 * plain:.0f}, {plain / ours:.1f} times"
+        )
+
+
+def _plain_steps(trainer: Trainer) -> Iterator[float]:
+    """Five steps, each its own dispatch, and then the validation loss."""
+    table, constants, (split,) = trainer.table, trainer.constants[0], trainer.splits
+    weights = jax.tree.map(lambda array: array[0], trainer.start().weights.current)
+    optimizer, rng = optax.adabelief(1e-3), np.random.default_rng(0)
+
+    @jax.jit
+    def loss(weights, values, observed, labels, key=None):
+        logits = plain_paper.outputs(weights, constants, values, observed, key)
+        return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+
+    @jax.jit
+    def step(weights, state, *batch):
+        updates, state = optimizer.update(jax.grad(loss)(weights, *batch), state)
+        return optax.apply_updates(weights, updates), state
+
+    state, held = optimizer.init(weights), table.take(split.held)
+    while True:
+        for seed in range(5):
+            batch = table.take(rng.choice(split.train, PAPER.batch_size))
+            weights, state = step(weights, state, batch.values, batch.observed, batch.y, jax.random.key(seed))
+        yield float(loss(weights, held.values, held.observed, held.y))
+
+
+def stream(args: argparse.Namespace) -> None:
+    """Training from shards on disk, then from the same table wholly resident."""
+
+    def rate(table: Table) -> float:
+        trainer = Trainer(table, make_plans(table, [Setting(steps=100)], seed=0))
+        states = trainer.run()
+        first, start = next(states).step, time.perf_counter()
+        *_, last = states
+        return (last.step - first) * trainer.program.batch_size / (time.perf_counter() - start)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        parts = (random_table(100_000, 50, seed) for seed in range(args.rows // 100_000))
+        write_shards(parts, Path(scratch, "shards"))
+        table = read_shards(Path(scratch, "shards"))
+        streamed = rate(table)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        feed.MAX_RESIDENT_BYTES = 2**40
+        resident = rate(replace(table, values=table.values[:], observed=table.observed[:]))
+    print(
+        f"Streamed {streamed:,.0f} rows/s in {peak:.2f} GB; "
+        f"resident {resident:,.0f}; ratio {streamed / resident:.2f}"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(required=True)
+    for function in (predict, paper, stream):
+        commands.add_parser(function.__name__, help=function.__doc__).set_defaults(run=function)
+    add_case_options(commands.choices["predict"])
+    commands.choices["stream"].add_argument("--rows", type=int, default=10_000_000)
+    arguments = parser.parse_args()
+    arguments.run(arguments)

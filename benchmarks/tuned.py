@@ -1,0 +1,77 @@
+"""`lsam tune` beside the default, and beside LightGBM searched and blended in the same way. Resumable."""
+
+import argparse
+import logging
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from cases import add_case_options, load_cases, mean_ratio
+from peers import lightgbm
+from sklearn.metrics import log_loss
+
+from lsam.data.schema import Schema
+from lsam.data.sources import Source
+from lsam.methods.protocol import Context
+from lsam.methods.registry import get_method
+from lsam.store import Store
+from lsam.study.file import Study
+from lsam.study.plan import Plan, plan_tune
+from lsam.study.records import Records
+from ray_jobs.driver import run_plan
+from ray_jobs.main import make_parser
+
+METHODS = ("lsam", "lightgbm")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_case_options(parser)
+    parser.add_argument("--trials", type=int, default=50)
+    parser.add_argument("--out", type=Path, default=Path("runs/tuned"))
+    args = parser.parse_args()
+    logging.getLogger("lsam").setLevel(logging.ERROR)
+    args.out.mkdir(parents=True, exist_ok=True)
+    cases, records = list(load_cases(args)), Records(Store(str(args.out)))
+
+    # The searches of `lsam tune`, for all cases and both methods on one Ray; the fits follow here.
+    plan, searches = Plan(), {}
+    for case in cases:
+        case.X.assign(target=case.y).to_parquet(path := args.out / f"{case.name}.parquet", index=False)
+        for method in METHODS:
+            study = Study.model_validate(
+                {"datasets": [str(path)], "methods": [method], "trials": args.trials}
+            )
+            own = plan_tune(study, Source(str(path), task="classification"))
+            plan.datasets |= own.datasets
+            plan.searches |= own.searches
+            searches[case.name, method] = own.cells[0].search
+    run_plan(plan, records, make_parser().parse_args(["grid", "-", "--out", str(args.out)]), time.time())
+
+    losses = {}
+    for case in cases:
+        schema = Schema.fit(case.X, case.y, task="classification")
+        train = replace(schema.encode(case.X), labels=schema.encode_labels(case.y)[0])
+        predictions = {"plain": lightgbm(case)}
+        for method in METHODS:
+            search = searches[case.name, method]
+            for name, settings in (
+                ("default", search.defaults),
+                ("tuned", records.get(search.winner)["settings"]),
+            ):
+                predict = get_method(method).fit(train, settings, Context())
+                predictions[f"{method} {name}"] = predict(schema.encode(case.X_test))
+        losses[case.name] = {
+            name: log_loss(case.y_test, own, labels=schema.classes) for name, own in predictions.items()
+        }
+    loss = pd.DataFrame(losses).T
+    ratios = loss.div(loss.pop("plain"), axis=0)
+    print(pd.concat([ratios, mean_ratio(ratios).to_frame("mean ratio").T]).round(3).to_string())
+    for other in ("lsam default", "lightgbm tuned"):
+        print(f"lsam tuned over {other}: {np.exp(np.log(loss['lsam tuned'] / loss[other]).mean()):.3f}")
+
+
+if __name__ == "__main__":
+    main()
