@@ -1,0 +1,59 @@
+"""The README's examples run, on a smaller copy of the table that it suggests."""
+
+import re
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from clinic import make_clinic
+
+from lsam.config import Setting
+from lsam.study.file import Study, read_study
+from ray_jobs.main import main
+
+ROOT = Path(__file__).parent.parent
+
+
+def blocks(page, language):
+    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
+    assert found
+    return found
+
+
+@pytest.fixture(autouse=True)
+def clinic(tmp_path, monkeypatch):
+    table = make_clinic(1200)[0]
+    table[:800].to_csv(tmp_path / "visits.csv", index=False)
+    table[800:].to_csv(tmp_path / "new_visits.csv", index=False)
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_commands_run():
+    for line in "".join(blocks("README.md", "console")).splitlines():
+        assert main(shlex.split(line.removeprefix("$ lsam "))) == 0
+    assert len(pd.read_csv("risks.csv")) == 400
+
+
+def test_the_python_runs():
+    names = {}
+    exec("".join(blocks("README.md", "python")), names)
+    assert 0 < names["risk"] < 1
+
+
+def test_the_searches_are_accepted():
+    Path("study.toml").write_text(*blocks("README.md", "toml"))
+    commands = re.findall(r"`lsam ((?:tune|grid) [^`]+)`", (ROOT / "README.md").read_text())
+    assert [main([*shlex.split(command), "--dry-run"]) for command in commands] == [0, 0]
+
+
+def test_the_example_study_is_valid():
+    Path("study.toml").write_text(*blocks("docs/studies.md", "toml"))
+    assert read_study(Path("study.toml")).search_space("lsam")["d_model"] == [64, 128]
+
+
+@pytest.mark.parametrize(("page", "names"), [("model", asdict(Setting())), ("studies", Study.model_fields)])
+def test_every_setting_and_key_is_documented(page, names):
+    text = (ROOT / "docs" / f"{page}.md").read_text()
+    assert [name for name in names if not re.search(rf"`{name}[`.]", text)] == []
