@@ -96,12 +96,12 @@ BASES = {"default": Setting(), "paper": PAPER}
 PORTFOLIOS: dict[str, tuple[dict[str, Any], ...]] = {
     "default": (
         {},
-        # Long and heavily dropped out, for noisy features that stand in for each other.
-        {"steps": 700, "drop_prior": 0.45, "reconstruction": 3.0, "weight_decay": 1.5},
+        # Heavily dropped out, for noisy features that stand in for each other.
+        {"steps": 450, "drop_prior": 0.45, "reconstruction": 3.0, "weight_decay": 1.5},
         # Sparse and lightly dropped out, for a few thresholds that decide the outcome.
-        {"steps": 500, "drop_prior": 0.12, "sparsity": 1e-4},
+        {"steps": 300, "drop_prior": 0.12, "sparsity": 1e-4},
         # Nearly linear, and blind to which cells are missing.
-        {"steps": 250, "sharp": 0.3, "smooth": 0.2, "bin_overlap": 2, "missing_flags": False},
+        {"steps": 150, "sharp": 0.3, "smooth": 0.2, "bin_overlap": 2, "missing_flags": False},
     ),
     "paper": ({},),
 }

@@ -1,12 +1,12 @@
 """A folder of whole files, on a local disk, a shared mount, S3, or any other PyArrow file system."""
 
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
-from urllib.parse import urlsplit
 
 import pyarrow as pa
 from pyarrow import fs
@@ -17,6 +17,7 @@ from lsam.errors import InputError, StorageError
 T = TypeVar("T")
 PATIENCE_SECONDS = 600.0
 BUFFER_BYTES = 2**23
+CREDENTIALS = r"://[^/@]*:[^@]*@|[?&]sig="  # A password, which may hold slashes, or a signature.
 
 
 def is_uri(location: str) -> bool:
@@ -28,22 +29,18 @@ class Store:
 
     def __init__(self, location: str, patience: float = PATIENCE_SECONDS) -> None:
         self.patience = patience
-        if not is_uri(location):
-            location = str(Path(location).expanduser().resolve())
-        parts = urlsplit(location)
-        if is_uri(location) and (parts.password or "sig=" in parts.query):
-            raise InputError(
-                f"A {parts.scheme}:// address must hold no credentials; set them in the environment."
-            )
-        self.location = location
-        try:
-            self.fs, root = (
-                fs.FileSystem.from_uri(location) if is_uri(location) else (fs.LocalFileSystem(), location)
-            )
-        except (OSError, pa.ArrowException) as error:
-            raise StorageError(f"{location} cannot be opened: {_one_line(error)}") from None
-        self.root = root.rstrip("/")
-        self.local = Path(root) if isinstance(self.fs, fs.LocalFileSystem) else None
+        self.location = location if is_uri(location) else str(Path(location).expanduser().resolve())
+        if is_uri(location) and re.search(CREDENTIALS, location):
+            raise InputError("A storage address must hold no credentials; set them in the environment.")
+        self.local: Path | None = None
+        self.fs, self.root = fs.LocalFileSystem(), self.location
+        if is_uri(location):
+            try:  # For S3, this asks the network for the bucket's region.
+                self.fs, self.root = self._try("opened", lambda: fs.FileSystem.from_uri(location))
+            except pa.ArrowException as error:
+                raise InputError(f"{location} cannot be opened: {_one_line(error)}") from None
+        if isinstance(self.fs, fs.LocalFileSystem):
+            self.local = Path(self.root)
 
     def __str__(self) -> str:
         return self.location
@@ -119,7 +116,7 @@ class Store:
         return self._try("read", lambda: self.fs.get_file_info(self._path(name)))
 
     def _path(self, name: str) -> str:
-        return f"{self.root}/{name}".rstrip("/")
+        return f"{self.root.rstrip('/')}/{name}".rstrip("/")
 
     def _try(self, verb: str, attempt: Callable[[], T]) -> T:
         deadline, pause = time.monotonic() + (0 if self.local else self.patience), 0.5

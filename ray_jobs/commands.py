@@ -12,9 +12,8 @@ from lsam.cli.status import print_failures, print_means
 from lsam.config import SETTINGS_FILE
 from lsam.errors import StorageError
 from lsam.study.file import Study, read_study
-from lsam.study.jobs import FinalModel
 from lsam.study.plan import Plan, plan_grid, plan_tune
-from lsam.study.records import Records
+from lsam.study.records import MODEL, PLAN, Records
 from lsam.study.results import Results, status
 from ray_jobs.driver import open_folder, run_plan
 
@@ -29,11 +28,11 @@ def grid(args: argparse.Namespace) -> int:
     if args.dry_run:
         return _estimate(plan)
     results, code = _run(plan, records, args, started)
-    records.store.write("results.csv", results.to_csv())
-    print_means(results)
-    print(
-        f"{len(results.cells):,} cells are in {records.store}/results.csv ({time.time() - started:,.0f} s)."
-    )
+    if records.get(PLAN) == results.outline:  # If not, Ctrl-C came before this study began.
+        records.store.write("results.csv", results.to_csv())
+        print_means(results)
+        seconds = time.time() - started
+        print(f"{len(results.cells):,} cells are in {records.store}/results.csv ({seconds:,.0f} s).")
     return _conclude(results, records, code)
 
 
@@ -42,7 +41,7 @@ def tune(args: argparse.Namespace) -> int:
     study = Study.model_validate(
         {"datasets": [args.data], "methods": [method], "trials": args.trials, "seed": args.seed}
     )
-    records = open_folder(args.out, (FinalModel.FOLDER, SETTINGS_FILE))
+    records = open_folder(args.out, (MODEL, SETTINGS_FILE))
     plan = plan_tune(study, source_from(args))
     if args.dry_run:
         return _estimate(plan)
@@ -51,7 +50,7 @@ def tune(args: argparse.Namespace) -> int:
         rows = [(label, number(model[name])) for name, label in SCORE_NAMES.items() if name in model]
         title = "On rows held out in turn (they chose the settings too, so these flatter)"
         print_table(title, ["score", "value"], rows)
-        print(f"The model is in {records.store}/{FinalModel.FOLDER}, beside its {SETTINGS_FILE}.")
+        print(f"The model is in {records.store}/{MODEL}, beside its {SETTINGS_FILE}.")
     return _conclude(results, records, code)
 
 

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 
+from lsam import storage
 from lsam.cli.display import Update, progress_bar
 from lsam.errors import InputError
 from lsam.methods.registry import get_method
@@ -16,7 +17,7 @@ from lsam.study.agenda import Agenda
 from lsam.study.folds import publish
 from lsam.study.jobs import Site
 from lsam.study.plan import Plan
-from lsam.study.records import FORMAT, PLAN, Records
+from lsam.study.records import FORMAT, PLAN, VERSION, Records
 from ray_jobs.cluster import connect
 
 SMALL_TABLE_CELLS = 5_000_000
@@ -36,7 +37,9 @@ def open_folder(location: str, products: tuple[str, ...]) -> Records:
         )
     if store.local and store.local.is_file():
         raise InputError(f"--out {location} is a file; name a folder.")
-    if FORMAT.encode() not in (store.read(f"{PLAN}.json") or b"")[:100] and not store.exists("folds"):
+    outline = store.read(f"{PLAN}.json")
+    # A truncated outline is still ours.
+    if outline is None or not storage.to_json(FORMAT, VERSION, {}).startswith(outline.partition(b",")[0]):
         for name in (f"{PLAN}.json", *products):
             if store.exists(name):
                 raise InputError(f"{store}/{name} exists and is no study's; choose another --out.")

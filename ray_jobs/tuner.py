@@ -17,6 +17,7 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
+from lsam.errors import StorageError
 from lsam.study.agenda import Agenda
 from lsam.study.jobs import Job, Message, Site, Worker
 from ray_jobs.resources import Resources, live_nodes, queue_limits
@@ -78,10 +79,13 @@ class Dispatcher(Searcher):
         self.live: dict[str, Order] = {}
         self._busy = Counter[Resources]()
         self._limits: dict[Resources, int] = {}
+        self._halt: StorageError | None = None
         self._counted = -RECOUNT_SECONDS
 
     def suggest(self, trial_id: str) -> Any:
         """Tune asks on every turn of its loop."""
+        if self._halt:
+            raise self._halt
         self.on_tick()
         overdue = time.time() - self.site.deadline
         if overdue > GRACE_SECONDS:
@@ -103,7 +107,11 @@ class Dispatcher(Searcher):
         return None
 
     def hear(self, trial_id: str, message: Message) -> bool:
-        if is_over := self.agenda.hear(self.live[trial_id].job, message):
+        try:
+            is_over = self.agenda.hear(self.live[trial_id].job, message)
+        except StorageError as error:  # Raised here, Tune would wrap it in a traceback.
+            self._halt, is_over = error, True
+        if is_over:
             self._busy[self.live.pop(trial_id).resources] -= 1
         return is_over
 

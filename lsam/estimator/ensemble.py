@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -37,7 +37,7 @@ class Fitted:
         return len(self.weights["drop_logits"])
 
 
-@partial(jax.jit, static_argnames=("architecture", "field"))
+@devices.quick_jit(static_argnames=("architecture", "field"))
 def _apply(
     architecture: Architecture, field: str, settings: tuple[Tree, Tree], values: Array, flags: Array
 ) -> Float[Array, "setting member row width"]:
@@ -94,7 +94,6 @@ class Ensemble:
         for index, part in enumerate(self.parts):
             alike[part.architecture, part.n_members].append(index)
         trees = [(part.weights, part.constants) for part in self.parts]
-        devices.keep_compiled_programs()
         return [(own, jax.device_put(devices.stack([trees[i] for i in own]))) for own in alike.values()]
 
     def __getstate__(self) -> dict[str, Any]:

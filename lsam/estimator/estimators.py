@@ -73,13 +73,12 @@ class _LSAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
         given = self.random_state
         seed = int(given if isinstance(given, Integral) else check_random_state(given).randint(2**31))
+        # As JSON holds them, so that a model can always be saved.
+        parameters = self.get_params(deep=False) | {"random_state": seed, "categorical": declared or None}
+        plain = json.loads(json.dumps(parameters, default=lambda value: np.asarray(value).tolist()))
+        target = y.name if isinstance(getattr(y, "name", None), str) else None
         ensemble = fit_ensemble(table, settings, seed=seed, n_folds=self.n_folds)
-        parameters = self.get_params(deep=False) | {"random_state": seed}
-        plain = json.loads(json.dumps(parameters, default=lambda value: value.tolist()))
-        target = getattr(y, "name", None)
-        return self._adopt(
-            Predictor(schema, ensemble, {"target": target if isinstance(target, str) else None}, plain)
-        )
+        return self._adopt(Predictor(schema, ensemble, {"target": target}, plain))
 
     def transform(self, X: Any) -> np.ndarray:
         """The latent z of each row, from the first member of the weightiest setting."""

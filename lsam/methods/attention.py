@@ -71,7 +71,7 @@ class Attention:
         from lsam.training.loop import Trainer
 
         run = context.checkpoints.run if context.checkpoints else Trainer.run
-        own = [Setting(**setting) for setting in (settings if self.blends else settings[:1])]
+        own = [Setting(**setting) for setting in settings]
         return fit_ensemble(table, own, seed=context.seed, n_folds=context.n_folds, run=run)
 
     def fit(

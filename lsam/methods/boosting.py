@@ -1,5 +1,6 @@
 """LightGBM, trained until it stops improving, or as the paper trained it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,17 @@ LIBRARY_DEFAULTS = {
     "lambda_l2": 0.0,
     "extra_trees": False,
 }
+BOOSTING = ["gbdt", "rf", "dart", "goss"]
+BOUNDS = {
+    "learning_rate": (1e-9, math.inf),
+    "num_leaves": (2, 131_072),
+    "max_depth": (-1, math.inf),
+    "max_bin": (2, math.inf),
+    "feature_fraction": (1e-9, 1),
+    "bagging_fraction": (1e-9, 1),
+    "rounds": (1, math.inf),
+    "patience": (1, math.inf),
+}
 STRONG = {"learning_rate": 0.03, "feature_fraction": 0.5, "rounds": 3000, "patience": 50}
 PUBLISHED = {"rounds": 100, "patience": 10}
 STRONG_SPACE: Space = {
@@ -42,7 +54,7 @@ PUBLISHED_SPACE: Space = {  # Appendix B, but for a single leaf, which LightGBM 
     "learning_rate": log_range(1e-6, 1e-1),
     "min_data_in_leaf": {"low": 1, "high": 500},
     "max_bin": {"low": 100, "high": 1000},
-    "boosting": ["gbdt", "rf", "dart", "goss"],
+    "boosting": BOOSTING,
 }
 SECONDS_PER_CELL = 3e-9  # Per tree, on one current core; a row's other work counts as 10 cells.
 
@@ -59,6 +71,15 @@ class Boosting(CrossFitted):
         # LightGBM itself ignores a name that it does not know.
         if unknown := sorted(set(changes) - set(self.base)):
             raise InputError(f"Unknown setting {unknown[0]!r}; choose from {', '.join(self.base)}.")
+        for name, value in changes.items():
+            kind: Any = type(self.base[name])
+            low, high = BOUNDS.get(name, (0, math.inf))
+            if not isinstance(value, (int, float) if kind is float else kind):
+                raise InputError(f"The setting {name} must be of type {kind.__name__}, not {value!r}.")
+            if name == "boosting" and value not in BOOSTING:
+                raise InputError(f"boosting must be one of {', '.join(BOOSTING)}, not {value!r}.")
+            if name != "boosting" and not low <= value <= high:
+                raise InputError(f"{name} must be from {low} to {high}, not {value}.")
         return self.base | dict(changes)
 
     def member(self, train: Table, held: Table, setting: Choices, seed: int, n_threads: int) -> Predict:

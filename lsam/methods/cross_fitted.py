@@ -39,7 +39,6 @@ class CrossFitted(ABC):
             yield Report(len(parts) / len(splits), len(parts), loss, rows, outputs)
 
     def fit(self, table: Table, settings: Sequence[Choices], context: Context) -> Predict:
-        settings = settings if self.blends else settings[:1]
         outcome, models, outputs = Outcome.fit(table), [], []
         for setting, (splits, seed) in zip(
             settings, self._splits(table, len(settings), context), strict=True
@@ -48,7 +47,7 @@ class CrossFitted(ABC):
             models.append(members)
             outputs.append(pooled(splits, parts))
         held = table.take(held_rows(splits))
-        blend = Blend.fit(outcome, outputs, held) if self.blends else Blend.plain(outcome, 1)
+        blend = Blend.fit(outcome, outputs, held) if self.blends else Blend.plain(outcome, len(models))
 
         def predict(test: Table) -> np.ndarray:
             own = [outcome.outputs(np.stack([member(test) for member in members])) for members in models]

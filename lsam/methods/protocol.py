@@ -56,7 +56,7 @@ class Method(Protocol):
     def fit(
         self, table: Table, settings: Sequence[Choices], context: Context
     ) -> Callable[[Table], np.ndarray]:
-        """Train the settings, the best first, and return the function that predicts."""
+        """Train and blend the settings, and return the function that predicts."""
 
     def seconds(self, size: Size, setting: Choices) -> float:
         """Roughly how long one member takes on one CPU core; NaN if there is no telling."""

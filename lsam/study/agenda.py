@@ -8,14 +8,13 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import partial
 
-from lsam import storage
 from lsam.errors import StorageError
 from lsam.methods import checkpoints
 from lsam.methods.registry import get_method
 from lsam.study.folds import Fold
 from lsam.study.jobs import Cell, Choose, FinalModel, Job, Message, Prepare, Trial
 from lsam.study.plan import CellPlan, Plan, SearchPlan
-from lsam.study.records import Record, Records, has_arrays
+from lsam.study.records import Record, Records
 from lsam.study.search import Search
 
 Waiter = Callable[[str | None], None]  # Takes the reason why what it waited for failed, if it did.
@@ -100,7 +99,7 @@ class Agenda:
         # If nothing worked, the cause may have been mended since.
         hopeless = not any(trial["state"] == "finished" for trial in stored)
         for trial in stored:
-            lost = trial["state"] == "finished" and not has_arrays(trial, sizes)
+            lost = trial["state"] == "finished" and not self.records.is_whole(trial, sizes)
             if lost or (hopeless and trial["state"] == "failed"):
                 trial["state"] = "running"
         search = self._searches[plan.name] = Search(plan, self.records, stored)
@@ -122,7 +121,8 @@ class Agenda:
             return
         plan = self._searches.pop(search.plan.name).plan
         if candidates := search.candidates():
-            self._ready[False].appendleft(Choose(name=plan.winner, fold=plan.fold, trials=tuple(candidates)))
+            trials = tuple(candidates if get_method(plan.method).blends else candidates[:1])
+            self._ready[False].appendleft(Choose(name=plan.winner, fold=plan.fold, trials=trials))
         else:
             self._settle(plan.winner, None, f"No trial finished. The first: {search.trials[0].get('error')}")
 
@@ -132,7 +132,7 @@ class Agenda:
             return
         settings = self._winners[cell.search.winner]["settings"] if cell.search else cell.defaults
         stored = self._cells.get(cell.name)
-        if stored and stored["settings"] == settings and self._is_whole(stored):
+        if stored and stored["settings"] == settings and self.records.is_whole(stored, self._sizes):
             self.n_cells_left -= 1
             return
         kind = partial(FinalModel, roles=cell.roles) if cell.roles else Cell
@@ -147,14 +147,6 @@ class Agenda:
         self._need(
             cell.fold, lambda error: self._settle(job.name, None, error) if error else ready.append(job)
         )
-
-    def _is_whole(self, cell: Record) -> bool:
-        if "arrays" in cell:
-            return has_arrays(cell, self._sizes)
-        # A later search in this folder may have left another model.
-        description = self.records.store.read(f"{FinalModel.FOLDER}/model.json") or b""
-        same = storage.digest(description.decode(errors="replace")) == cell["description"]
-        return same and self.records.store.sizes(FinalModel.FOLDER) == cell["files"]
 
     def _need(self, fold: Fold, waiter: Waiter) -> None:
         if fold.name in self._prepared:

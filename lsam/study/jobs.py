@@ -5,8 +5,9 @@ import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from lsam import metrics, storage
 from lsam.config import SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION
@@ -20,7 +21,7 @@ from lsam.methods.registry import get_method
 from lsam.outcome import Outcome
 from lsam.store import Store
 from lsam.study.folds import Fold, Folds
-from lsam.study.records import Record, Records
+from lsam.study.records import MODEL, Record, Records
 
 RUNGS = (1 / 9, 1 / 3)  # Shares of a trial's budget at which it is compared with the others.
 MAX_BLENDED = 6
@@ -46,13 +47,25 @@ class Site:
 class Worker:
     def __init__(self, site: Site, n_threads: int = 1) -> None:
         self.site, self.n_threads = site, n_threads
-        self.records = Records(Store(site.location))
-        self.folds = Folds(self.records, site.cache)
+
+    @cached_property
+    def records(self) -> Records:
+        """Opened by the first job, so that a store that is down does not look like a crash."""
+        return Records(Store(self.site.location))
+
+    @cached_property
+    def folds(self) -> Folds:
+        return Folds(self.records, self.site.cache)
 
     def run(self, job: "Job") -> Iterator[Message]:
         """Never raises: a job's failure is its own, and only the storage's halts the study."""
         site, seconds = self.site, 0.0
-        checkpoints = Checkpoints(self.records.store, job.checkpoint, site.checkpoint_seconds, site.deadline)
+        try:
+            store = self.records.store
+        except StorageError as error:
+            yield {"halt": str(error), "done": True}
+            return
+        checkpoints = Checkpoints(store, job.checkpoint, site.checkpoint_seconds, site.deadline)
         messages = job.run(self, checkpoints)
         while True:
             start = time.perf_counter()
@@ -178,7 +191,6 @@ class FinalModel(Training):
     """Fit on every row, and leave a model that `lsam predict` reads."""
 
     roles: dict[str, str | None] = field(repr=False)
-    FOLDER: ClassVar[str] = "model"
 
     def run(self, worker: Worker, checkpoints: Checkpoints) -> Iterator[Message]:
         from lsam.estimator.predictor import DESCRIPTION, Predictor
@@ -192,12 +204,11 @@ class FinalModel(Training):
         schema = Schema.from_json(worker.folds.record(self.fold)["schema"])
         predictor = Predictor(schema, ensemble, self.roles, parameters | {"preset": method.preset})
         if store.local:
-            predictor.save(store.local / self.FOLDER)
+            predictor.save(store.local / MODEL)
         else:
             with tempfile.TemporaryDirectory() as scratch:
                 predictor.save(scratch)
-                store.upload(Path(scratch), self.FOLDER, last=DESCRIPTION)
+                store.upload(Path(scratch), MODEL, last=DESCRIPTION)
         store.write(SETTINGS_FILE, storage.to_json(SETTINGS_FORMAT, SETTINGS_VERSION, {"settings": settings}))
-        description = store.read(f"{self.FOLDER}/{DESCRIPTION}") or b""
-        files = {"files": store.sizes(self.FOLDER), "description": storage.digest(description.decode())}
-        yield {"record": {"settings": settings, "values": ensemble.scores, **files}}
+        marks = worker.records.model_marks()
+        yield {"record": {"settings": settings, "values": ensemble.scores, "model": marks}}

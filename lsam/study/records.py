@@ -1,5 +1,6 @@
 """The records in a study's folder. Each is written whole under a key made from all that it depends on."""
 
+import hashlib
 import io
 import zipfile
 from collections.abc import Iterable
@@ -13,7 +14,7 @@ from lsam.errors import DamagedError
 from lsam.store import Store
 
 FORMAT, VERSION = "lsam-study", 1
-PLAN = "study"
+PLAN, MODEL = "study", "model"
 Record = dict[str, Any]
 
 
@@ -64,6 +65,13 @@ class Records:
         except (zipfile.BadZipFile, EOFError, ValueError):
             return None
 
+    def model_marks(self) -> Record:
+        """What tells the folder's model from another, which a later search may have left there."""
+        description = self.store.read(f"{MODEL}/model.json") or b""
+        return {"files": self.store.sizes(MODEL), "description": hashlib.sha256(description).hexdigest()}
 
-def has_arrays(record: Record, sizes: dict[str, int]) -> bool:
-    return sizes.get(record["arrays"]) == record["bytes"]
+    def is_whole(self, record: Record, sizes: dict[str, int]) -> bool:
+        """Whether the arrays or the model that a record vouches for are there, going by `sizes`."""
+        if "model" in record:
+            return record["model"] == self.model_marks()
+        return sizes.get(record["arrays"]) == record["bytes"]

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from lsam.data.output import write_csv
 from lsam.errors import InputError
-from lsam.study.records import PLAN, Record, Records, has_arrays
+from lsam.study.records import PLAN, Record, Records
 
 LABELS = ("dataset", "missingness", "imputer", "method", "fold")
 VALUES = (
@@ -48,7 +48,7 @@ class Results:
         for cell in outline["cells"]:
             record, winner = stored.get(cell["name"]), winners.get(cell["winner"], {})
             current = record and (not cell["winner"] or record["settings"] == winner.get("settings"))
-            if record and current and ("arrays" not in record or has_arrays(record, sizes)):
+            if record and current and records.is_whole(record, sizes):
                 cells.append(cell["labels"] | record["values"] | {"seconds": round(record["seconds"], 3)})
             elif failure := failed.get(f"failures/{cell['name']}"):
                 failures.append(cell["labels"] | failure)

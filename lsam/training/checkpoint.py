@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from lsam.errors import InputError
+from lsam.errors import InputError, StorageError
 
 
 def to_bytes(tree: Any) -> bytes:
@@ -19,8 +19,11 @@ def to_bytes(tree: Any) -> bytes:
     archive = io.BytesIO()
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(archive, "w") as packed:
         folder = Path(scratch, "tree")
-        with ocp.StandardCheckpointer() as checkpointer:
-            checkpointer.save(folder, jax.tree.map(np.asarray, tree))
+        try:
+            with ocp.StandardCheckpointer() as checkpointer:
+                checkpointer.save(folder, jax.tree.map(np.asarray, tree))
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            raise StorageError(f"Weights cannot be written in {scratch}: {str(error)[:200]}") from error
         (folder / "commit_success.txt").write_text("")  # It names the temporary folder.
         for path in sorted(folder.rglob("*")):
             packed.write(path, path.relative_to(folder))

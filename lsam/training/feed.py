@@ -14,7 +14,7 @@ from jaxtyping import Array, Int
 from lsam.model.architecture import pad
 from lsam.outcome import Outcome
 from lsam.table import Table
-from lsam.training.devices import Layout
+from lsam.training.devices import Layout, quick_jit
 from lsam.training.step import Batch, Program
 
 CHUNK_STEPS = 16
@@ -24,7 +24,7 @@ WINDOW_BLOCKS = 128
 MIN_PERIOD_STEPS = 256
 
 
-@jax.jit
+@quick_jit()
 def _gather(window: Batch, rows: Int[Array, "step member row"]) -> Batch:
     return jax.tree.map(lambda array: array.at[rows].get(mode="promise_in_bounds"), window)
 
@@ -90,9 +90,10 @@ class Feed:
         return epochs.ravel()[:size].reshape(self.period_steps, -1)
 
     def _place(self, table: Table) -> Batch:
-        # Rounded up, so that folds and tables of about one size share the compiled gather.
-        n_rows = self.window_rows if self.window_rows > 2**16 else 4 ** -(-self.window_rows.bit_length() // 2)
         n_features = self.program.architecture.n_features
+        # Rounded up where that is cheap, so that tables of about one size share the compiled gather.
+        rounded = 4 ** -(-self.window_rows.bit_length() // 2)
+        n_rows = rounded if 5 * rounded * n_features <= WINDOW_BYTES else self.window_rows
         arrays = (
             pad(table.values, n_features),
             pad(table.observed, n_features),

@@ -21,6 +21,7 @@ from lsam.training.step import Program, Weights, held_out_outputs, initial_state
 
 CHECK_AT = (0.06, 1 / 9, 0.2, 1 / 3, 0.45, 0.6, 0.75, 0.88, 1.0)  # Shares of the budget.
 PAPER_CHECKS = 54
+MAX_KEPT_CELLS = 2**25  # More held-out cells than this are read again for each check.
 CACHED_CELLS = 1_000  # The paper's network is up to twice as fast on parts that fit a CPU's cache.
 
 
@@ -79,7 +80,6 @@ class Trainer:
     """Trains plans that share a `Program`. A plan's result does not depend on its companions."""
 
     def __init__(self, table: Table, plans: Sequence[Plan], devices: Sequence[Any] | None = None) -> None:
-        placing.keep_compiled_programs()
         self.table, self.plans = table, plans
         (self.program,) = {plan.program(table) for plan in plans}
         placing.limit_loaded_programs(self.program)
@@ -121,7 +121,8 @@ class Trainer:
         members = self.layout.put_members(placing.stack([*map(self._member, self.owners, self.seeds)]))
         train_rows = [split.train for split in self.splits]
         feed = Feed(self.table, self.outcome, self.program, self.layout, train_rows, self.seeds)
-        blocks = self._held_blocks()
+        n_held_cells = sum(len(split.held) for split in self.splits) * self.table.n_features
+        kept = list(self._held_blocks()) if n_held_cells <= MAX_KEPT_CELLS else None
 
         while running := [index for index, own in enumerate(best) if own.progress < 1]:
             check = min(at for index in running for at in self.checks[index] if at > step)
@@ -132,7 +133,8 @@ class Trainer:
                 weights = train_chunk(self.program, members, weights, batches, np.int32(first))
             step = check
             shared = (self.program.architecture, weights.average, members.constants)
-            outputs = np.concatenate([held_out_outputs(*shared, *block) for block in blocks], axis=1)
+            parts = [np.asarray(held_out_outputs(*shared, *block)) for block in kept or self._held_blocks()]
+            outputs = np.concatenate(parts, axis=1)
             best = tuple(
                 self._judge(index, own, step, weights, outputs)
                 if index in running and step in self.checks[index]
@@ -152,20 +154,15 @@ class Trainer:
             np.random.SeedSequence(seed).generate_state(2),
         )
 
-    def _held_blocks(self) -> list[tuple[jax.Array, jax.Array]]:
+    def _held_blocks(self) -> Iterator[tuple[jax.Array, jax.Array]]:
         """Every member's held-out rows, on the device, in blocks of the size of a batch."""
         size, n_features = self.program.batch_size, self.program.architecture.n_features
-        n_blocks = -(-max(len(split.held) for split in self.splits) // size)
-        parts = [self.table.take(split.held) for split in self.splits]
-
-        def block(rows: slice, name: str) -> np.ndarray:
-            return np.stack([pad(pad(getattr(part, name)[rows], n_features), size, 0) for part in parts])
-
-        spans = [slice(index * size, (index + 1) * size) for index in range(n_blocks)]
-        return [
-            self.layout.put_members((block(rows, "values"), block(rows, "observed")), "data")
-            for rows in spans
-        ]
+        for start in range(0, max(len(split.held) for split in self.splits), size):
+            parts = [self.table.take(split.held[start : start + size]) for split in self.splits]
+            block = placing.stack(
+                [(pad(part.values, size, 0), pad(part.observed, size, 0)) for part in parts]
+            )
+            yield self.layout.put_members(tuple(pad(array, n_features) for array in block), "data")
 
     def _judge(self, index: int, best: Best, step: int, weights: Weights, all_outputs: np.ndarray) -> Best:
         """Keep the weights if they are the best yet, and decide whether the plan goes on."""

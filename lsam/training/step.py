@@ -15,6 +15,7 @@ from lsam.model.architecture import Architecture, pad
 from lsam.model.network import Network, Tree, recipes
 from lsam.model.weights import map_recipes
 from lsam.outcome import Outcome
+from lsam.training.devices import quick_jit
 
 NOT_A_CLASS = -1e4  # The base logit of the outputs that only round a shape up.
 FAST_RATE = 0.01  # For the queries and drop logits of the default network.
@@ -145,7 +146,7 @@ def train_step(program: Program, member: Member, state: Weights, batch: Batch, s
     return Weights(current, optax.incremental_update(current, state.average, pull), optimizer)
 
 
-@partial(jax.jit, static_argnames="program", donate_argnames="state")
+@quick_jit(static_argnames="program", donate_argnames="state")
 def train_chunk(program: Program, members: Member, state: Weights, batches: Batch, first: Array) -> Weights:
     """Take one step per batch. `batches` is step x member x row, and the rest lead with the member."""
     step_all = jax.vmap(partial(train_step, program), in_axes=(0, 0, 0, None))
@@ -156,7 +157,7 @@ def train_chunk(program: Program, members: Member, state: Weights, batches: Batc
     return jax.lax.scan(body, state, (batches, first + jnp.arange(len(batches.values))))[0]
 
 
-@partial(jax.jit, static_argnames="architecture")
+@quick_jit(static_argnames="architecture")
 def held_out_outputs(
     architecture: Architecture, weights: Tree, constants: Tree, values: Array, observed: Array
 ) -> Float[Array, "member row output"]:

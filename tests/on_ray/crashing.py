@@ -14,3 +14,9 @@ class Fragile(DummyClassifier):
         if self.crashes:
             os._exit(137)  # As the kernel ends a process that is out of memory.
         return super().fit(X, y)
+
+
+class Spendthrift(DummyClassifier):
+    def fit(self, X, y):
+        with open("/dev/full", "wb", buffering=0) as disk:  # noqa: PTH123
+            disk.write(b"more")

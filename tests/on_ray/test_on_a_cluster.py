@@ -167,6 +167,14 @@ def test_a_trial_that_always_crashes_fails_alone_and_the_exit_status_says_so(clu
     assert table_of(run.records.store.read("results.csv"))["method"].tolist() == ["lightgbm"] * 2
 
 
+def test_a_full_disk_on_a_worker_stops_the_run_with_one_line_and_blames_no_cell(cluster, tmp_path):
+    (tmp_path / "study.toml").write_text('datasets = ["sklearn:iris"]\nmethods = ["crashing:Spendthrift"]')
+    run = Run(cluster, tmp_path / "study.toml", str(tmp_path / "out"))
+    output = run.start().communicate(timeout=240)[0]
+    assert run.drivers[0].returncode == 1 and "Traceback" not in output
+    assert "disk is full" in output.splitlines()[-1] and not status(run.records)["failures"]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

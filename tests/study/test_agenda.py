@@ -11,12 +11,13 @@ import pandas as pd
 import pytest
 from samples import QUICK, make_frame, run_here, write_table
 
+from lsam.data.sources import Source
 from lsam.errors import StorageError
 from lsam.store import Store
 from lsam.study.file import Study
 from lsam.study.folds import Folds, outer_splits
 from lsam.study.jobs import Cell, Trial
-from lsam.study.plan import plan_grid
+from lsam.study.plan import plan_grid, plan_tune
 from lsam.study.records import Records
 from lsam.study.results import Results, read_trials, status
 from ray_jobs.main import main
@@ -286,3 +287,15 @@ def test_a_tables_name_stays_text_in_the_results(table, tmp_path):
     header, first, _ = Results.read(records(tmp_path)).to_csv().decode().splitlines()
     assert header.startswith("dataset,missingness,imputer,method,fold,nll,accuracy,")
     assert first.startswith("'=cmd(),none,none,lightgbm,0,")
+
+
+def test_a_model_that_another_search_replaced_counts_as_missing(table, tmp_path):
+    study = {"datasets": [table], "methods": ["lsam"], "trials": 1, "settings": {"lsam": FAST["lsam"]}}
+    first, second = (
+        plan_tune(Study.model_validate(study | {"seed": seed}), Source(table)) for seed in (0, 1)
+    )
+    run_here(first, tmp_path)
+    run_here(second, tmp_path)
+    assert Results.read(records(tmp_path), first.outline()).n_missing == 1
+    assert kinds(run_here(first, tmp_path)) == {"FinalModel": 1}
+    assert not run_here(first, tmp_path)

@@ -66,6 +66,8 @@ def test_a_dry_run_counts_the_work_and_writes_nothing(study, tmp_path, capsys):
         ('datasets = ["complete.csv"]\n[space.lightgbm]\nleaves = [3]', "Unknown setting 'leaves'"),
         ('datasets = ["complete.csv"]\n[space.lsam]\ngain = { low = 3, high = 1 }', "low <= high"),
         ('datasets = ["complete.csv"]\n[space.lsam]\ndrop_prior = [1.5]', "below 1"),
+        ('datasets = ["complete.csv"]\nsettings.lightgbm.rounds = "9"', "must be of type int"),
+        ('datasets = ["complete.csv"]\nspace.lightgbm.num_leaves = [1]', "must be from 2"),
         ("datasets = [", "not valid TOML"),
     ],
 )
@@ -79,13 +81,14 @@ def test_a_bad_study_gets_one_line_before_any_work(study, tmp_path, capsys, text
 @pytest.mark.parametrize("name", ["results.csv", "study.json"])
 def test_someone_elses_file_is_never_replaced(study, tmp_path, capsys, name):
     (tmp_path / name).write_text("mine")
+    (tmp_path / "folds").mkdir()
     assert main(["grid", str(study(FULL)), "--out", str(tmp_path)]) == 1
     assert name in capsys.readouterr().err
     assert (tmp_path / name).read_text() == "mine"
 
 
 def test_an_address_with_credentials_is_refused_and_not_repeated(study, capsys):
-    assert main(["grid", str(study(FULL)), "--out", "s3://key:hunter2@bucket/run"]) == 1
+    assert main(["grid", str(study(FULL)), "--out", "s3://key:hunter2/x+y@bucket/run"]) == 1
     error = capsys.readouterr().err
     assert "credentials" in error and "hunter2" not in error
 
