@@ -42,9 +42,8 @@ class Setting:
     reconstruction: float = 1.0
     sparsity: float = 0.0
     missing_flags: bool = True
-    smooth: float = 0.7
-    sharp: float = 0.9
-    bin_overlap: int = 0
+    ramp_height: float = 0.9
+    ramp_overlap: int = 0
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -101,7 +100,7 @@ PORTFOLIOS: dict[str, tuple[dict[str, Any], ...]] = {
         # Sparse and lightly dropped out, for a few thresholds that decide the outcome.
         {"steps": 300, "drop_prior": 0.12, "sparsity": 1e-4},
         # Nearly linear, and blind to which cells are missing.
-        {"steps": 150, "sharp": 0.3, "smooth": 0.2, "bin_overlap": 2, "missing_flags": False},
+        {"steps": 150, "ramp_height": 0.3, "ramp_overlap": 2, "missing_flags": False},
     ),
     "paper": ({},),
 }

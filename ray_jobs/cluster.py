@@ -46,7 +46,7 @@ def connect(address: str | None) -> Iterator[None]:
             # Ray's metrics exporter would send its loopback traffic through a proxy.
             bypass = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
             os.environ["no_proxy"] = ",".join(filter(None, [bypass, "127.0.0.1", "localhost", "::1"]))
-            # Workers get the real home back, but LightGBM imports Matplotlib, which would make a folder there.
+            # Workers get the real home back, but not for the folder that LightGBM has Matplotlib make.
             workers = {"env_vars": {"HOME": str(Path.home()), "MPLCONFIGDIR": home}}
             with patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase()):
                 ray.init("local", include_dashboard=False, runtime_env=workers, **quiet)

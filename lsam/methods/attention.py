@@ -30,9 +30,8 @@ SPACES: dict[str, Space] = {
         "reconstruction": log_range(0.1, 10.0),
         "sparsity": log_range(1e-6, 1e-3),
         "missing_flags": [True, False],
-        "smooth": log_range(0.03, 1.0),
-        "sharp": log_range(0.05, 1.5),
-        "bin_overlap": [0, 1, 2, 3],
+        "ramp_height": log_range(0.05, 2.0),
+        "ramp_overlap": [0, 1, 2, 3],
     },
     "paper": {  # Appendix B.
         "learning_rate": log_range(1e-5, 1e-3),

@@ -12,7 +12,7 @@ from lsam.model.basis import N_SLOTS
 from lsam.table import Table
 
 MIN_VALUES, MAX_VALUES = 2 * N_SLOTS, 256
-MIN_ROWS_PER_VALUE = 100
+MIN_ROWS, MIN_ROWS_PER_VALUE = 10_000, 100
 
 
 def find_levels(table: Table) -> dict[int, np.ndarray]:
@@ -21,7 +21,7 @@ def find_levels(table: Table) -> dict[int, np.ndarray]:
     for index, n_levels in enumerate(table.n_levels):
         if n_levels > N_SLOTS:
             found[index] = np.arange(n_levels)
-        elif not n_levels and len(table) > MIN_VALUES * MIN_ROWS_PER_VALUE:
+        elif not n_levels and len(table) > MIN_ROWS:
             present = table.values[table.observed[:, index], index]
             distinct = np.unique(present)
             if MIN_VALUES < len(distinct) <= min(MAX_VALUES, len(present) / MIN_ROWS_PER_VALUE):

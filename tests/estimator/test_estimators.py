@@ -162,9 +162,9 @@ def test_the_levels_of_a_wide_category_are_told_apart():
 
 def test_single_values_of_a_number_are_told_apart_where_each_is_common():
     rng = np.random.default_rng(0)
-    amounts, effect = rng.integers(0, 50, 7000), rng.random(50) < 0.5
+    amounts, effect = rng.integers(0, 50, 12_000), rng.random(50) < 0.5
     X, y = amounts[:, None] * 37.5, effect[amounts]
-    assert LSAMClassifier(settings=[{}]).fit(X[:6000], y[:6000]).score(X[6000:], y[6000:]) > 0.99
+    assert LSAMClassifier(settings=[{}]).fit(X[:11_000], y[:11_000]).score(X[11_000:], y[11_000:]) > 0.99
 
 
 def test_regression_keeps_the_outcomes_scale():

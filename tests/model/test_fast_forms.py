@@ -54,7 +54,9 @@ def test_rounding_a_shape_up_wastes_little(size):
     assert size <= round_up(size, 16) <= max(size + 15, size * 1.25)
 
 
-@pytest.mark.parametrize("changes", [{"learning_rate": 0.1}, {"steps": 9, "drop_prior": 0.6, "sharp": 0.0}])
+@pytest.mark.parametrize(
+    "changes", [{"learning_rate": 0.1}, {"steps": 9, "drop_prior": 0.6, "ramp_height": 0.0}]
+)
 def test_settings_and_tables_of_about_one_size_share_an_architecture(changes):
     first, second = make_table(n_features=20), replace(make_table(900, n_features=30), n_classes=10)
     assert Architecture.of(Setting(**changes), first) == Architecture.of(Setting(), second)
