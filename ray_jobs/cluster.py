@@ -39,7 +39,8 @@ def connect(address: str | None) -> Iterator[None]:
     import ray
 
     quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-    with tempfile.TemporaryDirectory() as home:
+    # The driver leaves its working directory: a second node on this machine would unpack a job's anew.
+    with tempfile.TemporaryDirectory() as home, chdir(home):
         if is_private:
             # Unless this file is in its home, Ray asks the clouds' metadata addresses where it runs.
             Path(home, "ray_bootstrap_config.yaml").write_text("{}")
@@ -56,8 +57,6 @@ def connect(address: str | None) -> Iterator[None]:
             except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
                 raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
         try:
-            # A second node on this machine unpacks the job's working directory anew, under the driver's feet.
-            with chdir(home):
-                yield
+            yield
         finally:
             ray.shutdown()
