@@ -21,6 +21,7 @@ from lsam.study.records import Records
 from lsam.study.results import read_trials
 from ray_jobs.cluster import connect
 
+NEAR = 1.01
 BUNDLED = [f"sklearn:{name}" for name in ("iris", "wine", "breast_cancer", "diabetes")]
 
 
@@ -81,6 +82,13 @@ def search(args: argparse.Namespace, folder: str) -> None:
             flush=True,
         )
 
+    for table, with_asha, without in zip(args.tables, results[True][1], results[False][1], strict=True):
+        goal = NEAR * min(trial["loss"] for trial in without if trial["state"] == "finished")
+        spent = [_steps_to_reach(goal, with_asha), sum(trial["curve"][-1][0] for trial in without)]
+        print(
+            f"{Path(table).stem}: within 1% of the best without it in {spent[0] / spent[1]:.2f} of its steps"
+        )
+
     def plain(config: dict) -> None:
         os.environ |= {"JAX_ENABLE_COMPILATION_CACHE": "false", "PJRT_NPROC": "1"}
         *_, last = Worker(Site(location=folder, run="benchmark")).run(config["job"])
@@ -103,6 +111,15 @@ def search(args: argparse.Namespace, folder: str) -> None:
         run_config=tune.RunConfig(storage_path=folder, verbose=0),
     ).fit()
     print(f"Plain Tune: {3600 * len(jobs) / (time.perf_counter() - start):,.0f} trials an hour")
+
+
+def _steps_to_reach(goal: float, trials: list[dict]) -> float:
+    spent = 0
+    for trial in sorted(trials, key=lambda trial: trial["number"]):
+        spent += trial["curve"][-1][0]
+        if trial["state"] == "finished" and trial["loss"] <= goal:
+            return spent
+    return np.inf
 
 
 if __name__ == "__main__":
