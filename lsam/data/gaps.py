@@ -53,7 +53,7 @@ def with_gaps(
         hidden[rows[: round(rate * len(rows))]] = True
         hidden &= exposed
         masks[schema.features[index]] = pa.array(hidden)  # A bit a row.
-        n_hidden, n_observed = n_hidden + hidden.sum(), n_observed + exposed[rows].sum()
+        n_hidden, n_observed = n_hidden + int(hidden.sum()), n_observed + int(exposed[rows].sum())
     features = Spool.of(_hide(batch, masks, span) for span, batch in dataset.features.batches())
     return replace(dataset, features=features), float(n_hidden / max(n_observed, 1))
 
