@@ -2,8 +2,10 @@
 
 import logging
 import os
+import re
 import secrets
 import site
+import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
@@ -12,6 +14,8 @@ from typing import Any
 from unittest.mock import patch
 
 from lsam.errors import InputError
+
+CONNECT_SECONDS = 20
 
 # Ray reads these as it is imported, which is why this module imports it late.
 ALWAYS = {
@@ -53,8 +57,10 @@ def connect(address: str | None) -> Iterator[None]:
                 ray.init("local", include_dashboard=False, runtime_env=workers, **quiet)
         else:
             try:
+                if port := re.fullmatch(r"([\w.-]+):(\d+)", str(address)):  # Ray would retry for minutes.
+                    socket.create_connection((port[1], int(port[2])), CONNECT_SECONDS).close()
                 ray.init(address, **quiet)
-            except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+            except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
                 raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
         try:
             yield

@@ -62,7 +62,9 @@ def _run(plan: Plan, records: Records, args: argparse.Namespace, started: float)
     except KeyboardInterrupt:
         code = INTERRUPTED
     except StorageError as error:
-        raise StorageError(f"{error} Finished work is kept, and the same command continues it.") from None
+        raise StorageError(
+            f"{str(error).rstrip('.')}. Finished work is kept; the same command continues."
+        ) from None
     return Results.read(records, plan.outline()), code
 
 

@@ -178,6 +178,7 @@ def test_a_full_disk_on_a_worker_stops_the_run_with_one_line_and_blames_no_cell(
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        (["--address", "127.0.0.1:1"], "Cannot join the Ray cluster at 127.0.0.1:1"),
         (["--cpus-per-trial", "64"], "No node has the 64 CPUs"),
         (["--gpus-per-trial", "2", "--wait-for-nodes", "1s"], "came within 1 s"),
         (["--gpus-per-trial", "0.5"], "A worker with a GPU cannot use it"),
