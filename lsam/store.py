@@ -1,12 +1,15 @@
 """A folder of whole files, on a local disk, a shared mount, S3, or any other PyArrow file system."""
 
+import atexit
 import os
 import re
 import shutil
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 from pyarrow import fs
@@ -128,6 +131,18 @@ class Store:
                     raise StorageError(f"{self} cannot be {verb}: {_one_line(error)}") from None
             time.sleep(pause)
             pause = min(2 * pause, 15)
+
+
+def localize(location: str | Path) -> Path:
+    """A local path as it is, or a copy of what a URI names, which lasts until the process exits."""
+    if not is_uri(location := str(location)):
+        return Path(location)
+    store, folder = Store(location, patience=0), Path(tempfile.mkdtemp(prefix="lsam-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    name = Path(unquote(urlsplit(location).path)).name
+    path = folder / (name if name not in ("", "..") else "table")
+    store.download("", path)
+    return path
 
 
 def _one_line(error: Exception) -> str:

@@ -1,14 +1,10 @@
 """Labelled tables from files, scikit-learn's bundle and OpenML."""
 
-import atexit
 import logging
-import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +16,7 @@ from lsam.data.roles import clean_target, encode_groups, encode_times, encode_we
 from lsam.data.schema import Task
 from lsam.data.spool import Spool
 from lsam.errors import InputError
-from lsam.store import Store, is_uri
+from lsam.store import localize
 
 logger = logging.getLogger(__name__)
 
@@ -40,18 +36,6 @@ class Source:
     drop: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     options: ReadOptions = field(default_factory=ReadOptions)
-
-
-def localize(location: str | Path) -> Path:
-    """A local path as it is, or a copy of what a URI names, which lasts until the process exits."""
-    if not is_uri(location := str(location)):
-        return Path(location)
-    store, folder = Store(location, patience=0), Path(tempfile.mkdtemp(prefix="lsam-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    name = Path(unquote(urlsplit(location).path)).name
-    path = folder / (name if name not in ("", "..") else "table")
-    store.download("", path)
-    return path
 
 
 def load_dataset(source: Source, *, expect: Sequence[str] = ()) -> Dataset:

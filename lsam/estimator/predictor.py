@@ -16,6 +16,7 @@ from lsam.estimator.blend import Blend
 from lsam.estimator.ensemble import Ensemble, Fitted
 from lsam.model.architecture import Architecture
 from lsam.outcome import Outcome
+from lsam.store import localize
 from lsam.training import checkpoint
 
 FORMAT, VERSION = "lsam-model", 1
@@ -60,7 +61,7 @@ class Predictor:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        path = Path(path).expanduser()
+        path = localize(str(path)).expanduser()
         for name in (DESCRIPTION, WEIGHTS):
             if not (path / name).is_file():
                 raise InputError(f"{path} is not a saved model: there is no {path / name}.")

@@ -14,11 +14,13 @@ import psutil
 import pytest
 from samples import run_here, write_table
 
+from lsam.data.sources import Source
 from lsam.store import Store
-from lsam.study.file import read_study
-from lsam.study.plan import plan_grid
+from lsam.study.file import Study, read_study
+from lsam.study.plan import plan_grid, plan_tune
 from lsam.study.records import Records
 from lsam.study.results import Results, read_trials, status
+from ray_jobs.main import main
 
 # ASHA's choices depend on which trial reports first, so it is off here; tests/study covers it.
 STUDY = """
@@ -113,6 +115,15 @@ def test_ray_job_submit_runs_on_both_nodes_and_leaks_no_credential(cluster, buck
     pd.testing.assert_frame_equal(table_of(store.read("results.csv")), unbroken, atol=1e-4)
     assert bucket.secret not in log
     assert not any(bucket.secret.encode() in store.read(name) for name in store.sizes())
+
+
+def test_a_model_tuned_into_s3_predicts_from_there(study, capfd):
+    table = "s3://bucket/table.csv"
+    keys = {"datasets": [table], "methods": ["lsam"], "trials": 1, "settings": {"lsam": {"steps": 30}}}
+    plan = plan_tune(Study.model_validate(keys), Source(table))
+    assert run_here(plan, "s3://bucket/tuned") and not run_here(plan, "s3://bucket/tuned")
+    assert main(["predict", "s3://bucket/tuned/model", table]) == 0
+    assert len(capfd.readouterr().out.splitlines()) == 2001
 
 
 def test_a_killed_worker_and_a_store_that_is_down_lose_nothing(cluster, bucket, run, unbroken):
