@@ -17,10 +17,11 @@ from lsam.cli.options import read_options_from
 from lsam.data.encoding import encode_rows
 from lsam.data.files import read_batches
 from lsam.data.options import ReadOptions, match_columns
-from lsam.data.sources import Source, load_dataset, localize
+from lsam.data.sources import Source, load_dataset
 from lsam.errors import InputError
 from lsam.estimator.held_out import known_rows
 from lsam.estimator.predictor import Predictor
+from lsam.store import localize
 from lsam.table import Table
 
 logger = logging.getLogger(__name__)

@@ -15,8 +15,9 @@ from lsam.data.dataset import read_dataset, write_dataset
 from lsam.data.encoding import encode_rows, fit_schema
 from lsam.data.options import ReadOptions
 from lsam.data.schema import Schema
-from lsam.data.sources import Source, load_dataset, localize
+from lsam.data.sources import Source, load_dataset
 from lsam.errors import InputError
+from lsam.store import localize
 from lsam.table import ROW_FIELDS
 
 N_ROWS = 3000
