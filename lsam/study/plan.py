@@ -14,6 +14,7 @@ from lsam.data.encoding import fit_schema
 from lsam.data.gaps import Mechanism
 from lsam.data.schema import Schema
 from lsam.data.sources import Source, load_dataset
+from lsam.data.splits import MAX_CROSS_VALIDATED, N_FOLDS
 from lsam.errors import InputError
 from lsam.methods.protocol import Choices, Size, Space
 from lsam.methods.registry import get_method
@@ -46,7 +47,8 @@ class Learner:
     def seconds(self) -> float:
         """A rough cost of the defaults on one core."""
         method = get_method(self.method)
-        n_members = self.inner_folds or (5 if method.blends and self.size.n_rows <= 100_000 else 1)
+        cross_validates = method.blends and self.size.n_rows <= MAX_CROSS_VALIDATED
+        n_members = self.inner_folds or (N_FOLDS if cross_validates else 1)
         return n_members * sum(method.seconds(self.size, setting) for setting in self.defaults)
 
 
