@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+STUDY ?= paper
+OUT ?= runs/$(STUDY)
 
-.PHONY: install demo test lint constraints
+.PHONY: install demo paper test lint constraints
 
 install: .venv/installed
 
@@ -15,6 +17,13 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/lsam grid cluster/studies/demo.toml --out runs/demo
+	$(BIN)/lsam report runs/demo
+
+# Every table and figure of the paper. GRID takes options of `lsam grid`; docs/paper.md has examples.
+paper: install
+	$(BIN)/lsam spiral --out $(OUT)
+	$(BIN)/lsam grid cluster/studies/$(STUDY).toml --out $(OUT) $(GRID)
+	$(BIN)/lsam report $(OUT)
 
 lint: install
 	$(BIN)/ruff check

@@ -60,15 +60,18 @@ class Setting:
 
     @property
     def is_paper(self) -> bool:
-        return self.preset == "paper"
+        """Whether it is one of the paper's networks: its benchmark's, or one of `lsam spiral`."""
+        return self.preset != "default"
 
     def batch(self, n_rows: int) -> int:
         return self.batch_size or (128 if n_rows <= 20_000 else 256 if n_rows <= 200_000 else 512)
 
     def budget(self, n_rows: int, n_features: int) -> int:
         """The most steps to take on a table of this size."""
-        if self.is_paper:  # The paper's 5,000 steps, or 50 epochs of its 80% where that is more.
+        if self.preset == "paper":  # Its 5,000 steps, or 50 epochs of its 80% where that is more.
             return max(self.steps, round(self.steps / 100 * 0.8 * n_rows / self.batch(n_rows)))
+        if self.is_paper:
+            return self.steps
         # A step on a wide table costs more, and also moves more weights.
         narrowing = min(max(math.sqrt(64 / n_features), 1 / 3), 1)
         return math.ceil(self.steps * narrowing * (max(n_rows, 100) / 1000) ** 0.55)

@@ -88,6 +88,10 @@ class Store:
     def exists(self, name: str) -> bool:
         return self._info(name).type != fs.FileType.NotFound
 
+    def is_file(self) -> bool:
+        """Whether the location names a file, and no folder."""
+        return self._info("").is_file
+
     def sizes(self, folder: str = "", recursive: bool = True) -> dict[str, int]:
         """The size of each file in a folder, by its name within that folder."""
         base = self._path(folder)

@@ -56,6 +56,13 @@ class Table:
             return self
         return self.take(np.flatnonzero(self.row_weights))
 
+    def balanced(self) -> Self:
+        """Weighted so that classes count equally: oversampling, without copies that a split could part."""
+        if not self.n_classes:
+            return self
+        weights = self.row_weights / np.bincount(self.y, self.row_weights).clip(1e-30)[self.y]
+        return replace(self, weights=(weights / weights.mean()).astype(np.float32))
+
     def sample(self, n_rows: int) -> Self:
         """At most this many rows, in memory, and always the same ones."""
         if len(self) <= n_rows:

@@ -11,6 +11,7 @@ from lsam.cli.options import source_from
 from lsam.cli.status import print_failures, print_means
 from lsam.config import SETTINGS_FILE
 from lsam.errors import StorageError
+from lsam.study import tables
 from lsam.study.file import Study, read_study
 from lsam.study.plan import Plan, plan_grid, plan_tune
 from lsam.study.records import MODEL, PLAN, Records
@@ -22,9 +23,13 @@ FAILED, UNFINISHED, INTERRUPTED = 1, 3, 130
 
 def grid(args: argparse.Namespace) -> int:
     started, path = time.time(), Path(args.study).expanduser()
-    study = read_study(path)
+    study, absent = read_study(path, args.set), list[str]()
+    if args.only:
+        study = tables.only(study, args.only)
+    if args.tables:
+        study, absent = tables.from_folder(study, Path(args.tables).expanduser())
     records = open_folder(args.out, ("results.csv",))
-    plan = plan_grid(study, path.parent)
+    plan = plan_grid(study, path.parent, absent)
     if args.dry_run:
         return _estimate(plan)
     results, code = _run(plan, records, args, started)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from lsam.cli.main import build_parser, run
-from lsam.cli.options import add_source_options, at_least
+from lsam.cli.options import add_source_options, at_least, column_list
 
 UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
@@ -33,6 +33,12 @@ def make_parser() -> argparse.ArgumentParser:
         "grid", help=summary, description=f"{summary[0].upper()}{summary[1:]}, into DIR/results.csv."
     )
     grid.add_argument("study", metavar="STUDY.toml", help="the study file")
+    add = grid.add_argument
+    add(
+        "--set", metavar="KEY=VALUE", action="append", default=[], help="change a key of the file; repeatable"
+    )
+    add("--only", metavar="NAME,NAME", action="extend", type=column_list, help="run only these tables")
+    add("--tables", metavar="FOLDER", help="read the OpenML tables from here, as NAME.parquet or the like")
     _add_run_options(grid, "grid")
     return parser
 

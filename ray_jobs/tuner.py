@@ -119,7 +119,7 @@ class Dispatcher(Searcher):
         if trial_id not in self.live:  # The scheduler has stopped it.
             return
         reason = f"Its worker died {MAX_RESTARTS + 1} times: it crashes, or runs out of memory."
-        crash = {"error": reason, "seconds": 0.0, "resumed_steps": 0, "checkpoints": []}
+        crash = {"error": reason, "checkpoints": []}
         self.hear(trial_id, result["message"][0] if result and not error else crash)
 
     def save(self, checkpoint_path: str) -> None:

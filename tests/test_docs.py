@@ -49,7 +49,7 @@ def test_the_searches_are_accepted():
 
 
 def test_the_example_study_is_valid():
-    Path("study.toml").write_text(*blocks("docs/studies.md", "toml"))
+    Path("study.toml").write_text(blocks("docs/studies.md", "toml")[0])
     assert read_study(Path("study.toml")).search_space("lsam")["d_model"] == [64, 128]
 
 

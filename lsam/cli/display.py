@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol, TextIO
 
+from lsam.analysis.section import printable
+
 if TYPE_CHECKING:
     from lsam.data.schema import Schema
 
@@ -30,11 +32,6 @@ UNLIMITED = 10**6  # Characters in a line of a file or pipe.
 
 class Update(Protocol):
     def __call__(self, share_done: float, text: str = "") -> None: ...
-
-
-def printable(text: object) -> str:
-    """One line, with control characters spelled out."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(str(text).split()))
 
 
 def number(value: float) -> str:

@@ -9,9 +9,10 @@ from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from lsam.analysis.section import Section
 from lsam.cli.display import SCORE_NAMES, interval, number, percent, progress_bar
 from lsam.cli.options import Commands, add_label_options, add_model_and_data, add_read_options
-from lsam.cli.page import Section, check_page, print_sections, write_page
+from lsam.cli.page import check_page, print_sections, write_page
 
 if TYPE_CHECKING:
     from lsam.estimator.evaluation import Evaluation

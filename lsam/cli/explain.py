@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from lsam.analysis.section import Section
 from lsam.cli.display import interval, number, percent, progress_bar
 from lsam.cli.options import (
     Commands,
@@ -18,7 +19,7 @@ from lsam.cli.options import (
     at_least,
     column_list,
 )
-from lsam.cli.page import Section, check_page, print_sections, write_page
+from lsam.cli.page import check_page, print_sections, write_page
 from lsam.data.options import find_column
 from lsam.errors import InputError
 

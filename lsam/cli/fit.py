@@ -10,7 +10,8 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from lsam import storage
-from lsam.cli.display import SCORE_NAMES, number, print_schema, print_table, printable, progress_bar
+from lsam.analysis.section import printable
+from lsam.cli.display import SCORE_NAMES, number, print_schema, print_table, progress_bar
 from lsam.cli.options import Commands, add_source_options, assignment, at_least, source_from
 from lsam.config import BASES, SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION, resolve_settings
 from lsam.errors import InputError

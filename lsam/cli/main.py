@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from lsam.cli import evaluate, explain, fit, predict, status
-from lsam.cli.display import printable
+from lsam.analysis.section import printable
+from lsam.cli import evaluate, explain, fit, predict, report, spiral, status, tables
 from lsam.cli.options import Commands
 from lsam.errors import InputError
 
@@ -23,7 +23,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, Commands]:
         epilog="Run 'lsam COMMAND --help' for a command's options.",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (fit, predict, evaluate, explain, status):
+    for module in (fit, predict, evaluate, explain, status, report, spiral, tables):
         module.add_command(commands)
     return parser, commands
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lsam.cli.display import printable
+from lsam.analysis.section import shortened
 from lsam.estimator.uncertainty import Estimate
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def _percent(share: float, position: float) -> str:
 def _named_rows(figure: Figure, names: Sequence[str], widths: Sequence[int] = (1,)) -> list[Axes]:
     figure.set_size_inches(8, 0.8 + 0.26 * len(names))
     panes = list(figure.subplots(1, len(widths), sharey=True, width_ratios=widths, squeeze=False)[0])
-    labels = [name if len(name) <= MAX_NAME else name[: MAX_NAME - 1] + "…" for name in map(printable, names)]
+    labels = [shortened(name, MAX_NAME) for name in names]
     panes[0].set_yticks(range(len(names)), labels)
     panes[0].set_ylim(len(names) - 0.5, -0.5)
     return panes

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Literal, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -12,14 +11,30 @@ from lsam.data.dataset import Dataset
 from lsam.data.encoding import fit_schema
 from lsam.data.spool import Spool
 from lsam.errors import InputError
+from lsam.plugins import is_plugin, load_plugin
 
-Mechanism = Literal["none", "mcar", "mar", "mnar"]
+MECHANISMS = ("none", "mcar", "mar", "mnar", "mar-logistic", "mnar-logistic")
+LOGISTIC_SLOPE = 2.0  # In log-odds of a gap, per standard deviation of its driver.
 Read = Callable[[int], Float[np.ndarray, " row"]]  # A feature's numbers or level codes; NaN is a gap.
+Drawn = tuple[int, np.ndarray, np.ndarray]  # A column, its observed rows, and a mask of those to hide.
+
+
+def check_mechanism(name: str) -> None:
+    if is_plugin(name):
+        load_plugin("gap mechanism", name)
+    elif name not in MECHANISMS:
+        raise InputError(
+            f"Unknown missingness {name!r}; choose from {', '.join(MECHANISMS)} or package.module:function."
+        )
+
+
+def needs_driver(mechanism: str) -> bool:
+    return mechanism in ("mar", "mar-logistic")
 
 
 def with_gaps(
     dataset: Dataset,
-    mechanism: Mechanism,
+    mechanism: str,
     *,
     rate: float = 0.4,
     column_share: float = 0.4,
@@ -31,8 +46,7 @@ def with_gaps(
     One seed chooses the same columns under every mechanism. Cells are drawn over all rows, so that
     `only_rows` spares some of them and moves none.
     """
-    if mechanism not in get_args(Mechanism):
-        raise InputError(f"Missingness must be one of {', '.join(get_args(Mechanism))}, not {mechanism!r}.")
+    check_mechanism(mechanism)
     if not (0 <= rate <= 1 and 0 <= column_share <= 1):
         raise InputError(f"The rate and the column share must be from 0 to 1, not {rate} and {column_share}.")
     if mechanism == "none" or not (rate and column_share):
@@ -48,37 +62,76 @@ def with_gaps(
     exposed = np.zeros(len(dataset), bool)
     exposed[slice(None) if only_rows is None else only_rows] = True
     masks, n_hidden, n_observed = {}, 0, 0
-    for index, rows in _orders(read, schema.n_levels, mechanism, column_share, seed):
-        hidden = np.zeros(len(dataset), bool)
-        hidden[rows[: round(rate * len(rows))]] = True
-        hidden &= exposed
+    rng = np.random.default_rng(seed)
+    chosen = _choose(len(schema.features), mechanism, column_share, rng)
+    draw = _plugged if is_plugin(mechanism) else _built_in
+    for index, rows, hidden in draw(read, schema.n_levels, mechanism, chosen, rate, rng):
+        hidden = hidden & exposed
         masks[schema.features[index]] = pa.array(hidden)  # A bit a row.
         n_hidden, n_observed = n_hidden + int(hidden.sum()), n_observed + int(exposed[rows].sum())
     features = Spool.of(_hide(batch, masks, span) for span, batch in dataset.features.batches())
     return replace(dataset, features=features), float(n_hidden / max(n_observed, 1))
 
 
-def _orders(
-    read: Read, n_levels: tuple[int, ...], mechanism: Mechanism, column_share: float, seed: int
-) -> Iterator[tuple[int, np.ndarray]]:
-    """Each chosen column, with its observed rows in the order in which they lose their values."""
-    n_features, rng = len(n_levels), np.random.default_rng(seed)
-    if mechanism == "mar" and n_features < 2:
+def _choose(n_features: int, mechanism: str, column_share: float, rng: np.random.Generator) -> np.ndarray:
+    if needs_driver(mechanism) and n_features < 2:
         raise InputError("MAR gaps need two columns or more, since one must stay observed.")
-    n_chosen = min(max(round(column_share * n_features), 1), n_features - (mechanism == "mar"))
-    chosen = rng.permutation(n_features)[:n_chosen]
+    n_chosen = min(max(round(column_share * n_features), 1), n_features - needs_driver(mechanism))
+    return rng.permutation(n_features)[:n_chosen]
+
+
+def _built_in(
+    read: Read,
+    n_levels: tuple[int, ...],
+    mechanism: str,
+    chosen: np.ndarray,
+    rate: float,
+    rng: np.random.Generator,
+) -> Iterator[Drawn]:
+    """Put a column's observed rows in order, and hide the first."""
     for column in chosen.tolist():
         values = read(column)
-        rows = np.flatnonzero(~np.isnan(values))
+        rows, hidden = np.flatnonzero(~np.isnan(values)), np.zeros(len(values), bool)
         rng.shuffle(rows)  # Ties fall at random, so the rate is met in a column of zeros too.
         if mechanism != "mcar":
-            driver = column if mechanism == "mnar" else _driver(read, n_features, column, chosen)
+            driver = _driver(read, len(n_levels), column, chosen) if needs_driver(mechanism) else column
             values = (values if driver == column else read(driver))[rows]
             if n_levels[driver]:  # The lowest go first: small numbers, or a random choice of levels.
                 observed = ~np.isnan(values)
                 values[observed] = rng.permutation(n_levels[driver])[values[observed].astype(int)]
+            if mechanism.endswith("-logistic"):  # The cut that meets the rate is then the model's intercept.
+                values = LOGISTIC_SLOPE * _normal_scores(values) + rng.logistic(size=len(rows))
             rows = rows[np.argsort(values, kind="stable")]
-        yield column, rows
+        hidden[rows[: round(rate * len(rows))]] = True
+        yield column, rows, hidden
+
+
+def _plugged(
+    read: Read,
+    n_levels: tuple[int, ...],
+    path: str,
+    chosen: np.ndarray,
+    rate: float,
+    rng: np.random.Generator,
+) -> Iterator[Drawn]:
+    values = np.column_stack([read(index) for index in range(len(n_levels))])
+    observed = ~np.isnan(values)
+    hidden = np.asarray(load_plugin("gap mechanism", path)(values, chosen.copy(), rate, rng))
+    if hidden.shape != values.shape or hidden.dtype != bool:
+        raise InputError(
+            f"{path} must return booleans of shape {values.shape}, not {hidden.dtype} {hidden.shape}."
+        )
+    for column in np.union1d(chosen, np.flatnonzero(hidden.any(axis=0))).tolist():
+        yield column, np.flatnonzero(observed[:, column]), hidden[:, column] & observed[:, column]
+
+
+def _normal_scores(values: np.ndarray) -> np.ndarray:
+    """By rank, or a few outliers would leave all other rows alike. A gap counts as the middle."""
+    from scipy.special import ndtri
+    from scipy.stats import rankdata
+
+    ranks = rankdata(values, nan_policy="omit")
+    return np.nan_to_num(ndtri(ranks / (1 + np.count_nonzero(~np.isnan(values)))))
 
 
 def _driver(read: Read, n_features: int, column: int, chosen: np.ndarray) -> int:

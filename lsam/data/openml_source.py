@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -29,8 +30,7 @@ def read_openml(key: str) -> tuple[str, pa.Table, str, list[str]]:
     """A table's name, its rows, its default target, and the columns that OpenML says are no features."""
     if not key.isdecimal():
         raise InputError(f"openml:{key} is not an OpenML id; give its number, as in openml:44.")
-    server = os.environ.get("LSAM_OPENML_SERVER", SERVER).rstrip("/")
-    server += "" if "/api/" in server else "/api/v1/xml"
+    server = _server()
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     path = cache / "lsam" / "openml" / f"{int(key)}-{storage.digest(server)}.parquet"
     if not path.exists():
@@ -45,12 +45,28 @@ def read_openml(key: str) -> tuple[str, pa.Table, str, list[str]]:
     return about["name"], table.replace_schema_metadata(), about["target"], about["ignored"]
 
 
+def list_openml(tag: str = "") -> list[dict[str, Any]]:
+    """The id (`did`), name and counts of each active table, or of those with a tag."""
+    return json.loads(_ask("OpenML's list of tables", "check the network", "list", _server(), tag))
+
+
+def _server() -> str:
+    server = os.environ.get("LSAM_OPENML_SERVER", SERVER).rstrip("/")
+    return server if "/api/" in server else f"{server}/api/v1/xml"
+
+
 def _download(key: str, server: str, path: Path) -> None:
+    remedy = "check the id and the network, or give the table as a file"
+    _ask(f"openml:{key}", remedy, "fetch", server, key, str(path))
+
+
+def _ask(what: str, remedy: str, request: str, server: str, *args: str) -> str:
+    """Run a request in a child, and return what it prints."""
     timeout = float(os.environ.get("LSAM_OPENML_TIMEOUT", TIMEOUT_SECONDS))
     with tempfile.TemporaryDirectory() as scratch:
         try:
             child = subprocess.run(
-                [sys.executable, "-m", __name__, key, server, str(path)],
+                [sys.executable, "-m", __name__, request, server, *args],
                 env=os.environ | {"XDG_CONFIG_HOME": scratch, "OPENML_CACHE_DIR": scratch},
                 capture_output=True,
                 text=True,
@@ -58,23 +74,28 @@ def _download(key: str, server: str, path: Path) -> None:
             )
         except subprocess.TimeoutExpired:
             raise InputError(
-                f"openml:{key} did not arrive from {server} in {timeout:g} s; try again, "
-                "raise LSAM_OPENML_TIMEOUT, or give the table as a file."
+                f"{what} did not arrive from {server} in {timeout:g} s; "
+                f"raise LSAM_OPENML_TIMEOUT, or {remedy}."
             ) from None
     if child.returncode:
         cause = (child.stderr.strip() or "the client stopped").splitlines()[-1]
-        raise InputError(
-            f"openml:{key} could not be fetched from {server} ({cause}); "
-            "check the id and the network, or give the table as a file."
-        )
+        raise InputError(f"{what} could not be fetched from {server} ({cause}); {remedy}.")
+    return child.stdout
 
 
-def _fetch(key: str, server: str, path: str) -> None:
+def _answer(request: str, server: str, *args: str) -> None:
     import openml
 
     openml.config.server = server
     openml.config.set_retry_policy("human", n_retries=2)
-    dataset = openml.datasets.get_dataset(int(key), download_data=True)
+    if request == "list":
+        found = openml.datasets.list_datasets(tag=args[0] or None, output_format="dataframe")
+        print(found.to_json(orient="records"))
+    else:
+        _keep(openml.datasets.get_dataset(int(args[0]), download_data=True), args[1])
+
+
+def _keep(dataset: Any, path: str) -> None:
     about = {
         "name": dataset.name,
         "target": dataset.default_target_attribute or "target",
@@ -89,6 +110,6 @@ def _fetch(key: str, server: str, path: str) -> None:
 
 if __name__ == "__main__":
     try:
-        _fetch(*sys.argv[1:])
+        _answer(*sys.argv[1:])
     except Exception as error:  # The client raises many kinds; the parent reports this line.
         sys.exit(f"{type(error).__name__}: {' '.join(str(error).split())[:200]}")

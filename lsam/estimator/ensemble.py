@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 from lsam.config import Setting
 from lsam.estimator.blend import Blend
 from lsam.model.architecture import Architecture, pad
-from lsam.model.network import Network, Tree
+from lsam.model.network import Tree, make_network
 from lsam.outcome import Outcome
 from lsam.table import Table
 from lsam.training import devices
@@ -34,7 +34,7 @@ class Fitted:
 
     @property
     def n_members(self) -> int:
-        return len(self.weights["drop_logits"])
+        return len(self.weights["head"])
 
 
 @devices.quick_jit(static_argnames=("architecture", "field"))
@@ -45,7 +45,7 @@ def _apply(
     observed, visible = flags
 
     def one(weights: Tree, constants: Tree) -> Array:
-        result = Network(architecture).apply(
+        result = make_network(architecture).apply(
             {"params": weights}, constants, values, observed, visible=visible
         )
         return getattr(result, field)
@@ -71,12 +71,12 @@ class Ensemble:
             blocks.append(self.blend.predict(self.outcome, [outputs[index] for index in sorted(outputs)]))
         return np.concatenate(blocks)
 
-    def latent(self, table: Table) -> Float[np.ndarray, "row d"]:
+    def latent(self, table: Table, visible: np.ndarray | None = None) -> Float[np.ndarray, "row d"]:
         """The z of one member: those of different members lie in unrelated spaces."""
         index = self.leader
         first = jax.tree.map(lambda array: array[:1], self.parts[index].weights)
         settings = jax.device_put(devices.stack([(first, self.parts[index].constants)]))
-        blocks = [self._run(index, "z", settings, table, None, rows) for rows in self._blocks(len(table))]
+        blocks = [self._run(index, "z", settings, table, visible, rows) for rows in self._blocks(len(table))]
         return np.concatenate([block[0, 0] for block in blocks])
 
     @property

@@ -3,11 +3,13 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from lsam.errors import InputError
+from lsam.plugins import is_plugin, make_estimator
 from lsam.table import Table
 
 Cells = Float[np.ndarray, "row feature"]  # NaN is a gap.
@@ -15,8 +17,18 @@ Cells = Float[np.ndarray, "row feature"]  # NaN is a gap.
 IMPUTERS = ("none", "simple", "simple-flags", "iterative", "miceforest")
 MIN_MODELLED_ROWS = 10  # A column or a level seen less often than this is not worth a model.
 FOREST_ROUNDS = 3
-FOREST_TREES = 10
-FOREST_LEVELS = 16  # A forest grows trees for each level, so only the commonest are predicted.
+FOREST = {"num_iterations": 10, "max_bin": 63, "force_col_wise": True, "num_threads": 1}
+MODELLED_LEVELS = 16  # Each level costs a model trees or a column, so only the commonest are predicted.
+
+
+def check_imputer(name: str) -> None:
+    if is_plugin(name):
+        if not hasattr(make_estimator("imputer", name, {}), "transform"):
+            raise InputError(f"The imputer {name!r} has no transform method.")
+    elif name not in IMPUTERS:
+        raise InputError(
+            f"Unknown imputer {name!r}; choose from {', '.join(IMPUTERS)} or package.module:factory."
+        )
 
 
 def impute(name: str, train: Table, test: Table, seed: int) -> tuple[Table, Table]:
@@ -25,8 +37,7 @@ def impute(name: str, train: Table, test: Table, seed: int) -> tuple[Table, Tabl
     What a model does not cover gets the mean or the mode. "simple-flags" appends a category, 1 for a
     gap, for each column that has gaps in `train`.
     """
-    if name not in IMPUTERS:
-        raise InputError(f"The imputer must be one of {', '.join(IMPUTERS)}, not {name!r}.")
+    check_imputer(name)
     if name == "none":
         return train, test
     train, test = train.take(slice(None)), test.take(slice(None))
@@ -34,7 +45,7 @@ def impute(name: str, train: Table, test: Table, seed: int) -> tuple[Table, Tabl
         return train, test
     pair = [np.where(table.observed, table.values, np.nan) for table in (train, test)]
     typical = np.array([_typical(*own) for own in zip(pair[0].T, train.n_levels, strict=True)], np.float32)
-    if name in ("iterative", "miceforest"):
+    if name not in ("simple", "simple-flags"):
         _fill_by_model(name, pair, train.n_levels, seed)
     flagged = np.flatnonzero(train.observed.any(axis=0) & ~train.observed.all(axis=0))
     if name != "simple-flags":
@@ -65,19 +76,22 @@ def _fill_by_model(name: str, pair: list[Cells], n_levels: Sequence[int], seed: 
         column = known[0][:, index]
         if count:
             counts = np.bincount(column[~np.isnan(column)].astype(int))
-            common = np.argsort(-counts, kind="stable")[:FOREST_LEVELS]
+            common = np.argsort(-counts, kind="stable")[:MODELLED_LEVELS]
             for cells in known:
                 cells[~np.isin(cells[:, index], common[counts[common] >= MIN_MODELLED_ROWS]), index] = np.nan
         present = column[~np.isnan(column)]
         if len(present) >= MIN_MODELLED_ROWS and present.min() < present.max():
             columns.append(index)
-    if len(columns) < 2:
+    if len(columns) < (1 if is_plugin(name) else 2):
         return
     train, test = (cells[:, columns] for cells in known)
+    is_category = [bool(n_levels[index]) for index in columns]
     if name == "iterative":
         guesses = _iterative(train, test, seed)
+    elif name == "miceforest":
+        guesses = _forest(train, test, is_category, seed)
     else:
-        guesses = _forest(train, test, [bool(n_levels[index]) for index in columns], seed)
+        guesses = _plugged(name, train, test, is_category, seed)
     for cells, guess in zip(pair, guesses, strict=True):
         cells[:, columns] = np.where(np.isnan(cells[:, columns]), guess, cells[:, columns])
 
@@ -93,29 +107,65 @@ def _iterative(train: Cells, test: Cells, seed: int) -> tuple[Cells, Cells]:
         return imputer.fit_transform(train), imputer.transform(test) if len(test) else test
 
 
+def _plugged(
+    path: str, train: Cells, test: Cells, is_category: Sequence[bool], seed: int
+) -> tuple[Cells, Cells]:
+    """A category goes in as a 0/1 column for each level, and comes back as the level of the largest."""
+    levels = [
+        np.unique(column[~np.isnan(column)]) if category else None
+        for column, category in zip(train.T, is_category, strict=True)
+    ]
+    ends = np.cumsum([1 if own is None else len(own) for own in levels])
+
+    def spread(cells: Cells) -> Cells:
+        pairs = zip(cells.T[:, :, None], levels, strict=True)
+        return np.hstack([x if own is None else np.where(np.isnan(x), np.nan, x == own) for x, own in pairs])
+
+    def gather(filled: Any) -> Cells:
+        if np.shape(filled)[1] != ends[-1]:
+            raise InputError(f"{path} must return the {ends[-1]} columns it gets, not {np.shape(filled)[1]}.")
+        pairs = zip(np.split(np.asarray(filled, float), ends[:-1], axis=1), levels, strict=True)
+        return np.column_stack([x[:, 0] if own is None else own[x.argmax(axis=1)] for x, own in pairs])
+
+    imputer = make_estimator("imputer", path, {}, seed)
+    return gather(imputer.fit_transform(spread(train))), gather(imputer.transform(spread(test)))
+
+
 def _forest(train: Cells, test: Cells, is_category: Sequence[bool], seed: int) -> tuple[Cells, Cells]:
+    """Only columns with gaps get a model. Test rows that need more have a forest of their own."""
     import pandas as pd
     from miceforest import ImputationKernel
 
-    names = [f"x{index}" for index in range(train.shape[1])]
+    names = np.array([f"x{index}" for index in range(train.shape[1])], object)
     types = {
         name: pd.CategoricalDtype(np.unique(column[~np.isnan(column)])) if category else float
         for name, column, category in zip(names, train.T, is_category, strict=True)
     }
-    # A last row of gaps gives every column a model, for gaps that only `test` has. It also keeps
-    # miceforest, which sizes its row index by a column's last gap, from wrapping round after 256 rows.
-    train = np.vstack([train, np.full(len(names), np.nan)])
-    frames = [pd.DataFrame(cells, columns=names).astype(types) for cells in (train, test)]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Advice on rare levels and fragmented frames, once a column.
+
+    def frame(cells: Cells) -> pd.DataFrame:
+        return pd.DataFrame(cells, columns=names).astype(types)
+
+    def grow(modelled: np.ndarray) -> ImputationKernel:
+        # A last row of gaps names the columns to model. It also keeps miceforest, which sizes its row
+        # index by a column's last gap, from wrapping round after 256 rows.
         kernel = ImputationKernel(
-            frames[0],
+            frame(np.vstack([train, np.where(modelled, np.nan, train[0])])),
+            variable_schema={name: names[names != name].tolist() for name in names[modelled]},
             mean_match_strategy="fast",  # Draws a level; matching on log odds fails at a probability of 1.
             initialize_empty=True,  # Random first values would stay the predictors for `test`.
             random_state=seed % 2**32,
         )
-        kernel.mice(FOREST_ROUNDS, num_iterations=FOREST_TREES, num_threads=1)
-        if np.isnan(test).any():
+        kernel.mice(FOREST_ROUNDS, **FOREST)
+        return kernel
+
+    in_train, in_test = (np.isnan(cells).any(axis=0) for cells in (train, test))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Advice on rare levels and fragmented frames, once a column.
+        kernel = grow(in_train) if in_train.any() else None
+        filled = kernel.complete_data().to_numpy(float)[:-1] if kernel else train
+        if in_test.any():
+            if kernel is None or (in_test & ~in_train).any():
+                kernel = grow(in_train | in_test)
             # Unless the round is named, new rows come back as they were before the first.
-            test = kernel.impute_new_data(frames[1]).complete_data(iteration=FOREST_ROUNDS).to_numpy(float)
-        return kernel.complete_data().to_numpy(float)[:-1], test
+            test = kernel.impute_new_data(frame(test)).complete_data(iteration=FOREST_ROUNDS).to_numpy(float)
+    return filled, test

@@ -7,6 +7,7 @@ from lsam.methods.attention import Attention
 from lsam.methods.boosting import Boosting
 from lsam.methods.plugin import Plugin
 from lsam.methods.protocol import Method
+from lsam.plugins import is_plugin
 
 BUILT_IN: dict[str, Method] = {
     "lsam": Attention("default"),
@@ -20,6 +21,6 @@ BUILT_IN: dict[str, Method] = {
 def get_method(name: str) -> Method:
     if name in BUILT_IN:
         return BUILT_IN[name]
-    if ":" in name:
+    if is_plugin(name):
         return Plugin(name)
     raise InputError(f"Unknown method {name!r}; choose from {', '.join(BUILT_IN)} or package.module:factory.")

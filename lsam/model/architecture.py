@@ -22,6 +22,10 @@ class Architecture:
     n_wide: int = 0  # Features that have a learned row for each level.
     n_wide_levels: int = 0
 
+    @property
+    def is_paper(self) -> bool:
+        return self.preset != "default"
+
     @classmethod
     def of(cls, setting: Setting, table: Table) -> Self:
         """Round the default's shapes up to a few sizes. The paper's cost grows too fast for padding."""

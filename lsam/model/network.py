@@ -1,7 +1,7 @@
 """The Latent Space Attention Model: drop features, attend over the rest, and predict from the latent z."""
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -10,18 +10,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from lsam.config import Setting
-from lsam.model import dropout, pooling, transformer
+from lsam.model import compositions, dropout, pooling, transformer
 from lsam.model.architecture import Architecture
-from lsam.model.weights import Layer, Recipe, map_recipes
+from lsam.model.weights import Layer, Recipe, Result, map_recipes
 from lsam.table import Table
 
 Tree = dict[str, Any]
-
-
-class Result(NamedTuple):
-    outputs: Float[Array, "row output"]  # As `Outcome` reads them.
-    z: Float[Array, "row d"]
-    penalty: Float[Array, ""]
 
 
 class Network(Layer):
@@ -39,7 +33,7 @@ class Network(Layer):
         key: PRNGKeyArray | None = None,
     ) -> Result:
         """Dropout is on if there is a key. A cell that is not `visible` is neither a value nor a gap."""
-        is_paper = self.architecture.preset == "paper"
+        is_paper = self.architecture.is_paper
         encoder = transformer.TransformerEncoder if is_paper else pooling.PoolingEncoder
         drop_logits = self.weight("drop_logits", values.shape[1:], "drop")
         if key is not None:
@@ -54,12 +48,22 @@ class Network(Layer):
         z, hidden, penalty = encoder(self.architecture, self.dtype, name="encoder")(
             constants, values.T, observed.T, keep, drop_logits
         )
+        if self.architecture.preset.startswith("spiral"):
+            return Result(self.sigmoid_head(hidden, transformer.HE).T, z.T, penalty)
         outputs = self.dense("head", hidden, self.architecture.n_outputs, transformer.HE if is_paper else 0.1)
         return Result(outputs.T, z.T, penalty)
 
 
+def make_network(architecture: Architecture, dtype: str = "float32") -> Layer:
+    if architecture.preset == compositions.PRESET:
+        return compositions.Compositions(architecture)
+    return Network(architecture, dtype)
+
+
 def fit_constants(table: Table, setting: Setting, architecture: Architecture) -> Tree:
     """What a member needs beside its weights: statistics of the features, and its setting's numbers."""
+    if setting.preset == compositions.PRESET:
+        return {}
     return (transformer if setting.is_paper else pooling).fit_constants(table, setting, architecture)
 
 
@@ -72,7 +76,7 @@ def recipes(architecture: Architecture) -> Tree:
     constants = fit_constants(blank, Setting(preset=architecture.preset), architecture)
 
     def init(*inputs: Any) -> Any:
-        return Network(architecture).init(jax.random.key(0), *inputs)
+        return make_network(architecture).init(jax.random.key(0), *inputs)
 
     return jax.eval_shape(init, constants, blank.values, blank.observed)["params"]
 

@@ -1,5 +1,8 @@
 """The published encoder: an MLP per feature, self-attention, and a decoder with one learned query."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -15,18 +18,34 @@ from lsam.table import Table
 
 N_HEADS = 3
 HE = 2.0
-EMBEDDING_PENALTY = 1e-3
-ENTROPY_REWARD = 1e-5
+
+
+class Design(NamedTuple):
+    """What differs between the networks of the paper's experiments, beside their `Setting`."""
+
+    n_embedding_layers: int
+    n_head_layers: int
+    activation: Callable[[Array], Array]
+    embedding_penalty: float
+    entropy_reward: float
+    standardises: bool
+
+
+DESIGNS = {
+    "paper": Design(4, 3, jax.nn.selu, 1e-3, 1e-5, standardises=True),
+    "spiral": Design(5, 3, jax.nn.gelu, 1e-3, 1e-8, standardises=False),
+    "spiral-gaps": Design(3, 2, jax.nn.gelu, 1e-8, 1e-8, standardises=False),
+}
 
 
 def fit_constants(table: Table, setting: Setting, architecture: Architecture) -> dict[str, np.ndarray]:
     """Numbers are standardised; a category's code is taken as it is."""
     values = np.ma.masked_array(table.values, ~table.observed, dtype=float)
-    is_number = np.array(table.n_levels) == 0
+    is_scaled = (np.array(table.n_levels) == 0) & DESIGNS[setting.preset].standardises
     mean, std = values.mean(axis=0).filled(0), values.std(axis=0).filled(0)
     return {
-        "mean": np.where(is_number, mean, 0).astype(np.float32),
-        "std": np.where(is_number & (std > 0), std, 1).astype(np.float32),
+        "mean": np.where(is_scaled, mean, 0).astype(np.float32),
+        "std": np.where(is_scaled & (std > 0), std, 1).astype(np.float32),
     }
 
 
@@ -82,11 +101,12 @@ class TransformerEncoder(Layer):
     ) -> tuple[Float[Array, "d row"], Float[Array, "d row"], Float[Array, ""]]:
         """The latent z, the head's last hidden layer, and the penalty to add to the loss."""
         (n_features, n_rows), d = values.shape, self.architecture.d_model
+        design = DESIGNS[self.architecture.preset]
         x = ((values - constants["mean"][:, None]) / constants["std"][:, None])[:, :, None]
-        for index in range(4):
+        for index in range(design.n_embedding_layers):
             d_in = x.shape[-1]
             kernel = self.weight(f"embed{index}", (n_features, d_in, d), "head", (HE / d_in) ** 0.5)
-            x = (jax.nn.selu(x) if index else x) @ kernel
+            x = (design.activation(x) if index else x) @ kernel
             x += self.weight(f"embed{index}_bias", (n_features, 1, d), "bias")
         squares = jnp.where(observed[:, :, None], x**2, 0).mean()
         shifts = self.weight("shifts", (2, d, 1), "head", 1)
@@ -100,8 +120,8 @@ class TransformerEncoder(Layer):
             query = Block(name=f"decoder{index}")(query, memory, keep)
         hidden = z = self.norm("latent_norm", query) + shifts[1]
 
-        for index in range(3):
-            hidden = self.dense(f"hidden{index}", jax.nn.selu(hidden) if index else hidden, d, HE)
+        for index in range(design.n_head_layers):
+            hidden = self.dense(f"hidden{index}", design.activation(hidden) if index else hidden, d, HE)
         entropy = dropout.cross_entropy(jax.nn.sigmoid(drop_logits), drop_logits).mean()
         squares += (shifts**2).mean(axis=1).sum()
-        return z, hidden, EMBEDDING_PENALTY * squares - ENTROPY_REWARD * entropy
+        return z, hidden, design.embedding_penalty * squares - design.entropy_reward * entropy

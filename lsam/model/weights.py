@@ -1,6 +1,6 @@
 """Weights that carry their own recipe, so that NumPy can draw them and nothing compiles to start a fit."""
 
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, NamedTuple, Self, cast
 
 import flax.linen as nn
 import jax
@@ -13,6 +13,15 @@ from lsam.model.ops import column_sums, divide, matmul
 
 # Each role has its own learning rate and decay.
 Role = Literal["embedding", "head", "scale", "query", "bias", "drop"]
+
+
+class Result(NamedTuple):
+    """What a network gives. One that trains many subsets at once has outputs and a share for each."""
+
+    outputs: Float[Array, "*subset row output"]  # As `Outcome` reads them.
+    z: Float[Array, "row d"]
+    penalty: Float[Array, ""]
+    shares: Float[Array, "subset row"] | float = 1.0  # Of the loss.
 
 
 class Recipe(struct.PyTreeNode, nn.meta.AxisMetadata):
@@ -55,6 +64,10 @@ class Layer(nn.Module):
         """A linear layer whose weights start with a variance of `gain` over the fan-in."""
         kernel = self.weight(name, (d_out, len(x)), "head", (gain / len(x)) ** 0.5)
         return matmul(kernel, x) + self.weight(f"{name}_bias", (d_out, 1), "bias")
+
+    def sigmoid_head(self, x: Float[Array, "d row"], gain: float) -> Float[Array, "2 row"]:
+        """One logit, as the outputs for two classes."""
+        return jnp.pad(self.dense("head", x, 1, gain), ((1, 0), (0, 0)))
 
     def norm(self, name: str, x: Float[Array, "d row"]) -> Float[Array, "d row"]:
         scale = self.weight(name, (len(x), 1), "bias", mean=1)

@@ -12,7 +12,7 @@ from lsam.errors import StorageError
 from lsam.methods import checkpoints
 from lsam.methods.registry import get_method
 from lsam.study.folds import Fold
-from lsam.study.jobs import Cell, Choose, FinalModel, Job, Message, Prepare, Trial
+from lsam.study.jobs import Cell, Choose, FinalModel, Job, Message, Prepare, Trial, cost
 from lsam.study.plan import CellPlan, Plan, SearchPlan
 from lsam.study.records import Record, Records
 from lsam.study.search import Search
@@ -78,8 +78,7 @@ class Agenda:
             self._choose_if_over(search)
         else:
             record = message.get("record")
-            spent = {"seconds": message["seconds"], "resumed_steps": message["resumed_steps"]}
-            self._settle(job.name, record and record | spent, message.get("error"))
+            self._settle(job.name, record and record | cost(message), message.get("error"))
         for name in message["checkpoints"]:
             self.records.store.delete(name)
         return True

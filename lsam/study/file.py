@@ -2,18 +2,19 @@
 
 import difflib
 import tomllib
+from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from lsam.data.gaps import Mechanism
+from lsam.data.gaps import check_mechanism
 from lsam.data.options import ReadOptions
 from lsam.data.schema import Task
 from lsam.data.sources import Source
 from lsam.errors import InputError
-from lsam.methods.imputers import IMPUTERS
+from lsam.methods.imputers import check_imputer
 from lsam.methods.protocol import Choices, Space
 from lsam.methods.registry import get_method
 
@@ -42,6 +43,11 @@ class TableEntry(_Section):
     decimal: str | None = None
     day_first: bool | None = None
 
+    @property
+    def known_as(self) -> str:
+        """Its name, as far as that can be told without reading it."""
+        return self.name or Path(self.path.rpartition(":")[2].removesuffix(".gz")).stem
+
     def source(self, folder: Path) -> Source:
         """A relative path starts from the study file's folder, or failing that from the current one."""
         given = self.model_dump(exclude={"path", "name"})
@@ -55,17 +61,20 @@ class Study(_Section):
     """docs/studies.md explains each key."""
 
     datasets: list[TableEntry] = Field(min_length=1)
-    missingness: list[Mechanism] = Field(["none"], min_length=1)
+    missingness: list[str] = Field(["none"], min_length=1)
     imputers: list[str] = Field(["none"], min_length=1)
     methods: list[str] = Field(["lsam", "lightgbm"], min_length=1)
     folds: int = Field(4, ge=2)
+    repeats: int = Field(1, ge=1)
+    max_folds: int | None = Field(None, ge=1)
     trials: int = Field(20, ge=0)
     inner_folds: int | None = Field(None, ge=1)
     seed: int = Field(0, ge=0)
-    gap_rate: Share = 0.4
-    column_share: Share = 0.4
+    gap_rate: list[Share] = Field([0.4], min_length=1)
+    column_share: list[Share] = Field([0.4], min_length=1)
     corrupt: Literal["all", "train"] = "all"
     gaps_in: Literal["complete", "all"] = "complete"
+    balance: bool = False
     search_each_condition: bool = False
     asha: bool = True
     settings: dict[str, Choices] = {}
@@ -78,13 +87,20 @@ class Study(_Section):
             return entries
         return [{"path": entry} if isinstance(entry, str) else entry for entry in entries]
 
+    @field_validator("gap_rate", "column_share", mode="before")
+    @classmethod
+    def _one_or_a_sweep(cls, shares: Any) -> Any:
+        return shares if isinstance(shares, list) else [shares]
+
     @model_validator(mode="after")
     def _check_names(self) -> Self:
-        for key in ("missingness", "imputers", "methods"):
+        for key in ("missingness", "imputers", "methods", "gap_rate", "column_share"):
             if len(set(names := getattr(self, key))) < len(names):
                 raise InputError(f"{key} names something twice.")
-        if unknown := [name for name in self.imputers if name not in IMPUTERS]:
-            raise InputError(f"Unknown imputer {unknown[0]!r}; choose from {', '.join(IMPUTERS)}.")
+        for name in self.missingness:
+            check_mechanism(name)
+        for name in self.imputers:
+            check_imputer(name)
         if unused := [name for name in (*self.settings, *self.space) if name not in self.methods]:
             raise InputError(f"There are settings or a space for {unused[0]!r}, which is not in methods.")
         for name in self.methods:
@@ -118,15 +134,31 @@ def _extremes(where: str, options: list[Any] | dict[str, Any]) -> list[Any]:
     raise InputError(f"{where} must be a list of choices, or low <= high with an optional log (and low > 0).")
 
 
-def read_study(path: Path) -> Study:
+def read_study(path: Path, changes: Sequence[str] = ()) -> Study:
+    """`changes` are lines of TOML, whose keys take the place of the file's."""
     if not path.is_file():
         raise InputError(f"The study file {path} does not exist.")
     try:
-        return Study.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
-    except ValidationError as error:
-        raise InputError(f"{path}: {_explain(error)}") from None
+        keys = tomllib.loads(path.read_text("utf-8-sig"))
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+    for change in changes:
+        try:
+            keys = _merged(keys, tomllib.loads(change))
+        except ValueError:
+            raise InputError(
+                f"--set {change} is not TOML, as folds=2 and 'methods=[\"lsam\"]' are."
+            ) from None
+    try:
+        return Study.model_validate(keys)
+    except ValidationError as error:
+        raise InputError(f"{path}: {_explain(error)}") from None
+
+
+def _merged(old: Any, new: Any) -> Any:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    return old | {key: _merged(old.get(key), value) for key, value in new.items()}
 
 
 def _explain(error: ValidationError) -> str:

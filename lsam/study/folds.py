@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
@@ -14,7 +15,7 @@ from filelock import FileLock
 from lsam import storage
 from lsam.data.dataset import Dataset, read_dataset, write_dataset
 from lsam.data.encoding import encode_rows, fit_schema
-from lsam.data.gaps import Mechanism, with_gaps
+from lsam.data.gaps import with_gaps
 from lsam.data.shards import MANIFEST, read_shards, write_shards
 from lsam.data.splits import make_folds
 from lsam.errors import InputError, StorageError
@@ -34,15 +35,17 @@ class Fold:
     seed: int
     n_folds: int = 0  # With 0, every row is a training row.
     index: int = 0
-    missingness: Mechanism = "none"
+    missingness: str = "none"
     gap_rate: float = 0.0
     column_share: float = 0.0
     corrupt: str = "all"
     imputer: str = "none"
+    balanced: bool = False
 
     @cached_property
     def name(self) -> str:
-        return f"folds/{storage.digest(asdict(self))}"
+        """Of the stored shards, which balancing leaves as they are."""
+        return f"folds/{storage.digest({k: v for k, v in asdict(self).items() if k != 'balanced'})}"
 
 
 def outer_splits(dataset: Dataset, n_folds: int, seed: int) -> list[Split]:
@@ -99,14 +102,17 @@ class Folds:
         sides = {"train": train} | ({"test": split.held} if split else {})
         with tempfile.TemporaryDirectory() as scratch:
             tables = [encode_rows(dataset, schema, Path(scratch, side), rows) for side, rows in sides.items()]
+            started = time.process_time()
             if fold.imputer != "none":
                 for side, table in zip(
                     sides, impute(fold.imputer, tables[0], tables[1], fold.seed), strict=True
                 ):
                     write_shards(table, Path(scratch, side))
+            imputing = time.process_time() - started
             for side in sides:
                 self.store.upload(Path(scratch, side), f"{fold.name}/{side}", last=MANIFEST)
         record = {"fold": asdict(fold), "achieved_gap_rate": achieved, "schema": schema.to_json()}
+        record["imputer_cpu_seconds"] = imputing
         self.records.put(fold.name, record)
         return record
 
@@ -122,7 +128,9 @@ class Folds:
         except InputError:
             self.prepare(fold)
             table = self._open(f"{fold.name}/{side}", read_shards)
-        return table.weighted() if side == "train" else table
+        if side == "test":
+            return table
+        return table.weighted().balanced() if fold.balanced else table.weighted()
 
     def _open(self, name: str, read: Callable[[Path], T]) -> T:
         """`read` checks every digest, so a bad copy in the cache is fetched again."""

@@ -25,9 +25,15 @@ from lsam.study.records import MODEL, Record, Records
 
 RUNGS = (1 / 9, 1 / 3)  # Shares of a trial's budget at which it is compared with the others.
 MAX_BLENDED = 6
+CLOCKS = {"seconds": time.perf_counter, "cpu_seconds": time.process_time}
 
 # What a job tells the driver. The last one has "done", and one of "record", "error", "halt" or "paused".
 Message = dict[str, Any]
+
+
+def cost(message: Message) -> Record:
+    """What a job has spent, for its record."""
+    return {name: message[name] for name in (*CLOCKS, "resumed_steps") if name in message}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +65,7 @@ class Worker:
 
     def run(self, job: "Job") -> Iterator[Message]:
         """Never raises: a job's failure is its own, and only the storage's halts the study."""
-        site, seconds = self.site, 0.0
+        site, spent = self.site, dict.fromkeys(CLOCKS, 0.0)
         try:
             store = self.records.store
         except StorageError as error:
@@ -68,7 +74,7 @@ class Worker:
         checkpoints = Checkpoints(store, job.checkpoint, site.checkpoint_seconds, site.deadline)
         messages = job.run(self, checkpoints)
         while True:
-            start = time.perf_counter()
+            starts = {name: clock() for name, clock in CLOCKS.items()}
             try:
                 message = next(messages)
             except OutOfTime:
@@ -80,10 +86,10 @@ class Worker:
                 message = {"error": kind + " ".join(str(error).split())[:500]}
                 if isinstance(error, OSError) and error.errno in storage.DISK_FULL:
                     message = {"halt": f"A worker's disk is full: {error}"}
-            seconds += time.perf_counter() - start
+            spent = {name: spent[name] + clock() - starts[name] for name, clock in CLOCKS.items()}
             done = "rung" not in message
             saved = {"checkpoints": sorted(checkpoints.names), "resumed_steps": checkpoints.resumed_steps}
-            yield message | saved | {"done": done, "seconds": seconds}
+            yield message | saved | spent | {"done": done}
             if done:
                 return
 

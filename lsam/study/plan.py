@@ -1,8 +1,11 @@
 """Expand a study into its searches and cells, checking every table before any work starts."""
 
 import logging
+import platform
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib.metadata import version
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -11,7 +14,7 @@ from lsam import storage
 from lsam.config import REVISION
 from lsam.data.dataset import Dataset
 from lsam.data.encoding import fit_schema
-from lsam.data.gaps import Mechanism
+from lsam.data.gaps import needs_driver
 from lsam.data.schema import Schema
 from lsam.data.sources import Source, load_dataset
 from lsam.data.splits import MAX_CROSS_VALIDATED, N_FOLDS
@@ -21,11 +24,20 @@ from lsam.methods.registry import get_method
 from lsam.study.file import Study
 from lsam.study.folds import Fold, outer_splits
 from lsam.study.records import Record
+from lsam.study.tables import describe
 
 logger = logging.getLogger(__name__)
 
 ASHA_SHARE = 0.4  # Of the cost of running every trial to its end.
 SEARCHED_COST = 2.5  # A searched setting's cost over a default one's, and a winner's over the defaults'.
+UNTOUCHED: Record = {
+    "missingness": "none",
+    "gap_rate": 0.0,
+    "column_share": 0.0,
+    "corrupt": "all",
+    "imputer": "none",
+}
+LIBRARIES = ("lsam", "jax", "lightgbm", "miceforest", "scikit-learn", "optuna", "numpy", "pyarrow", "ray")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +53,8 @@ class Learner:
 
     @property
     def key(self) -> tuple[Any, ...]:
-        return REVISION, self.fold.name, self.method, self.defaults, self.inner_folds
+        balanced = ["balanced"] * self.fold.balanced
+        return REVISION, self.fold.name, self.method, self.defaults, self.inner_folds, *balanced
 
     @property
     def seconds(self) -> float:
@@ -84,22 +97,29 @@ class Plan:
     datasets: dict[str, Dataset] = field(default_factory=dict)  # By digest.
     searches: dict[str, SearchPlan] = field(default_factory=dict)
     cells: list[CellPlan] = field(default_factory=list)
+    about: Record = field(default_factory=dict)  # For the report: the study's keys, its tables and versions.
 
     @property
     def n_trials(self) -> int:
         return sum(search.n_trials for search in self.searches.values())
 
     def outline(self) -> Record:
-        """All that `lsam status` needs to find this study's records, with no table at hand."""
+        """All that `status` and `report` need to find this study's records, with no table at hand."""
         return {
             "searches": [
                 {"labels": s.labels, "name": s.name, "winner": s.winner, "n_trials": s.n_trials}
                 for s in self.searches.values()
             ],
             "cells": [
-                {"labels": cell.labels, "name": cell.name, "winner": cell.search and cell.search.winner}
-                for cell in self.cells
+                {
+                    "labels": c.labels,
+                    "name": c.name,
+                    "winner": c.search and c.search.winner,
+                    "fold": c.fold.name,
+                }
+                for c in self.cells
             ],
+            **self.about,
         }
 
     def seconds(self, method: str) -> float:
@@ -115,9 +135,11 @@ class Plan:
 
     def add(self, study: Study, name: str, size: Size, fold: Fold, method: str, **extra: Any) -> None:
         def learner(fold: Fold) -> dict[str, Any]:
-            labels = {"dataset": name, "missingness": fold.missingness, "imputer": fold.imputer}
+            labels: Record = {"dataset": name, "missingness": fold.missingness, "imputer": fold.imputer}
+            labels |= {"gap_rate": fold.gap_rate, "column_share": fold.column_share}
             return {
-                "labels": labels | {"method": method, "fold": fold.index},
+                "labels": labels
+                | {"method": method, "fold": (fold.seed - study.seed) * fold.n_folds + fold.index},
                 "fold": fold,
                 "method": method,
                 "defaults": study.defaults(method),
@@ -127,9 +149,8 @@ class Plan:
 
         search = None
         if study.trials and (space := study.search_space(method)):
-            plain = Fold(table=fold.table, seed=fold.seed, n_folds=fold.n_folds, index=fold.index)
             search = SearchPlan(
-                **learner(fold if study.search_each_condition else plain),
+                **learner(fold if study.search_each_condition else replace(fold, **UNTOUCHED)),
                 space=space,
                 fixed=study.settings.get(method, {}),
                 asha=study.asha,
@@ -145,26 +166,35 @@ class Plan:
         return dataset, fit_schema(dataset)
 
 
-def plan_grid(study: Study, folder: Path) -> Plan:
-    """`folder` is where the study's relative paths start."""
-    plan, names = Plan(), set()
+def plan_grid(study: Study, folder: Path, absent: Sequence[str] = ()) -> Plan:
+    """`folder` is where the study's relative paths start. `absent` names tables that were left out."""
+    plan, tables = Plan(), dict[str, Record]()
     for entry in study.datasets:
         dataset, schema = plan.load(entry.source(folder))
-        if (name := entry.name or dataset.name) in names:
+        if (name := entry.name or dataset.name) in tables:
             raise InputError(f'Two tables are called {name!r}; give one a name of its own with name = "...".')
-        names.add(name)
+        tables[name] = describe(schema, len(dataset))
         n_folds = len(outer_splits(dataset, study.folds, study.seed))
         if n_folds < study.folds:
             raise InputError(f"{name} has rows, groups or times for {n_folds} folds only, not {study.folds}.")
         size = Size(len(dataset) * (n_folds - 1) // n_folds, len(schema.features), len(schema.classes))
-        for (mechanism, imputer), index, method in product(
-            _conditions(study, name, schema), range(n_folds), study.methods
-        ):
-            fold = Fold(table=dataset.digest, seed=study.seed, n_folds=n_folds, index=index, imputer=imputer)
-            if mechanism != "none":
-                gaps = {"gap_rate": study.gap_rate, "column_share": study.column_share}
-                fold = replace(fold, missingness=mechanism, corrupt=study.corrupt, **gaps)  # type: ignore[arg-type]
-            plan.add(study, name, size, fold, method)
+        # Each repeat has a seed of its own, and so other folds and other gaps.
+        folds = [
+            Fold(table=dataset.digest, seed=seed, n_folds=n_folds, index=index, balanced=study.balance)
+            for seed, index in product(range(study.seed, study.seed + study.repeats), range(n_folds))
+        ]
+        for condition, fold in product(_conditions(study, name, schema), folds[: study.max_folds]):
+            for method in study.methods:
+                plan.add(study, name, size, replace(fold, **condition), method)
+    plan.about = {
+        "study": study.model_dump(mode="json", exclude={"datasets"}),
+        "methods": {
+            m: {"defaults": study.defaults(m), "space": study.search_space(m)} for m in study.methods
+        },
+        "tables": tables,
+        "absent": list(absent),
+        "versions": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
+    }
     return plan
 
 
@@ -186,17 +216,21 @@ def plan_tune(study: Study, source: Source) -> Plan:
     return plan
 
 
-def _conditions(study: Study, name: str, schema: Schema) -> list[tuple[Mechanism, str]]:
+def _conditions(study: Study, name: str, schema: Schema) -> list[Record]:
     """As in the paper, a table with gaps of its own gets no more, and a complete one needs no imputer."""
     is_complete = not any(column.missing_rate for column in schema.used)
     mechanisms = study.missingness
     if not is_complete and study.gaps_in == "complete" and mechanisms != ["none"]:
         logger.warning(f'{name} has gaps of its own, so it gets no more; gaps_in = "all" would add them.')
         mechanisms = ["none"]
-    if "mar" in mechanisms and len(schema.features) < 2:
+    if any(map(needs_driver, mechanisms)) and len(schema.features) < 2:
         raise InputError(f"{name} has one feature, and MAR gaps need another to depend on.")
-    return [
-        (mechanism, imputer)
-        for mechanism in mechanisms
-        for imputer in (["none"] if is_complete and mechanism == "none" else study.imputers)
-    ]
+    conditions: list[Record] = []
+    for mechanism in mechanisms:
+        if mechanism == "none":
+            conditions += [{"imputer": imputer} for imputer in (["none"] if is_complete else study.imputers)]
+            continue
+        for rate, share, imputer in product(study.gap_rate, study.column_share, study.imputers):
+            gaps = {"missingness": mechanism, "gap_rate": rate, "column_share": share}
+            conditions.append(gaps | {"corrupt": study.corrupt, "imputer": imputer})
+    return conditions

@@ -12,18 +12,9 @@ from lsam.errors import InputError
 from lsam.study.records import PLAN, Record, Records
 
 LABELS = ("dataset", "missingness", "imputer", "method", "fold")
-VALUES = (
-    "nll",
-    "accuracy",
-    "brier",
-    "rmse",
-    "mae",
-    "r2",
-    "achieved_gap_rate",
-    "n_train",
-    "n_test",
-    "seconds",
-)
+SCORES = ("nll", "accuracy", "brier", "rmse", "mae", "r2")
+FACTS = ("achieved_gap_rate", "n_train", "n_test", "seconds", "cpu_seconds")
+SWEPT = ("gap_rate", "column_share")
 Row = dict[str, Any]
 
 
@@ -33,6 +24,7 @@ class Results:
 
     outline: Record
     cells: list[Row]
+    records: list[Record]  # One for each of `cells`.
     failures: list[Row]
 
     @classmethod
@@ -44,15 +36,19 @@ class Results:
             cell["name"] for cell in outline["cells"] if f"{cell['name']}.json" in sizes
         )
         winners = records.get_many(search["winner"] for search in outline["searches"])
-        cells, failures = [], []
+        cells, used, failures = [], [], []
         for cell in outline["cells"]:
             record, winner = stored.get(cell["name"]), winners.get(cell["winner"], {})
             current = record and (not cell["winner"] or record["settings"] == winner.get("settings"))
             if record and current and records.is_whole(record, sizes):
-                cells.append(cell["labels"] | record["values"] | {"seconds": round(record["seconds"], 3)})
+                spent = {
+                    name: round(record[name], 3) for name in ("seconds", "cpu_seconds") if name in record
+                }
+                cells.append(cell["labels"] | record["values"] | spent)
+                used.append(record)
             elif failure := failed.get(f"failures/{cell['name']}"):
                 failures.append(cell["labels"] | failure)
-        return cls(outline, cells, failures)
+        return cls(outline, cells, used, failures)
 
     @property
     def n_missing(self) -> int:
@@ -61,18 +57,29 @@ class Results:
     def to_csv(self) -> bytes:
         buffer = io.BytesIO()
         write_csv(
-            [pa.table({name: [cell.get(name) for cell in self.cells] for name in LABELS + VALUES})], buffer
+            [
+                pa.table(
+                    {
+                        name: [cell.get(name) for cell in self.cells]
+                        for name in LABELS + SCORES + FACTS + SWEPT
+                    }
+                )
+            ],
+            buffer,
         )
         return buffer.getvalue()
 
     def means(self) -> dict[tuple[str, ...], dict[str, Row]]:
-        """By condition and method, the mean of each value over the finished folds, and their number."""
+        """By condition and method, the mean of each score over the finished folds, and their number."""
         folds: dict[tuple[str, ...], dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+        gappy = [cell for cell in self.cells if cell["missingness"] != "none"]
+        swept = [name for name in SWEPT if len({cell.get(name) for cell in gappy}) > 1]
         for cell in self.cells:
-            folds[tuple(cell[label] for label in LABELS[:3])][cell["method"]].append(cell)
+            gaps = cell["missingness"] + "".join(f", {name} {cell[name]:g}" for name in swept if cell[name])
+            folds[cell["dataset"], gaps, cell["imputer"]][cell["method"]].append(cell)
 
         def mean(rows: list[Row]) -> Row:
-            values = {name: sum(row[name] for row in rows) / len(rows) for name in VALUES if name in rows[0]}
+            values = {name: sum(row[name] for row in rows) / len(rows) for name in SCORES if name in rows[0]}
             return values | {"folds": len(rows)}
 
         return {key: {method: mean(rows) for method, rows in own.items()} for key, own in folds.items()}

@@ -12,7 +12,7 @@ from optuna.trial import TrialState
 
 from lsam import storage
 from lsam.methods.registry import get_method
-from lsam.study.jobs import RUNGS, Message, Trial
+from lsam.study.jobs import RUNGS, Message, Trial, cost
 from lsam.study.plan import SearchPlan
 from lsam.study.records import Record, Records
 
@@ -59,7 +59,7 @@ class Search:
     def hear(self, number: int, message: Message) -> bool:
         """Take a trial's message, and say whether the trial is over."""
         trial = self.trials[number]
-        spent = {"seconds": message["seconds"], "resumed_steps": message["resumed_steps"]}
+        spent = cost(message)
         if "error" in message:
             self._store(number, state="failed", error=message["error"], **spent)
         elif "record" in message:

@@ -3,11 +3,13 @@
 import math
 import os
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any
 
 import jax
+import joblib
 import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -51,6 +53,13 @@ def to_host(tree: Any, members: slice) -> Any:
 
 def on_gpu() -> bool:
     return jax.default_backend() == "gpu"
+
+
+def use_every_core() -> None:
+    """Make each core a device, unless JAX has started. XLA's own threads gain little on small networks."""
+    if jax.config.values["jax_num_cpu_devices"] < 0 and "PJRT_NPROC" not in os.environ:
+        with suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", joblib.cpu_count(only_physical_cores=True))
 
 
 def quick_jit(**options: Any) -> Callable[[Callable], Callable]:

@@ -32,6 +32,7 @@ class Plan:
     setting: Setting
     splits: Sequence[Split]
     seed: int
+    stops_early: bool = True  # If not, it keeps its last weights.
 
     @cached_property
     def held(self) -> np.ndarray:
@@ -172,6 +173,8 @@ class Trainer:
         if not np.isfinite(outputs).all():
             return best._replace(progress=1.0, diverged=True)
 
+        if step < budget and not plan.stops_early:
+            return best._replace(progress=step / budget)
         labels, row_weights = self.table.y[plan.held], self.table.row_weights[plan.held]
         loss = self.outcome.judge(outputs, labels, row_weights, calibrated=not plan.setting.is_paper)
         if loss < best.loss:

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, UInt32
 
 from lsam.config import Setting
 from lsam.model.architecture import Architecture, pad
-from lsam.model.network import Network, Tree, recipes
+from lsam.model.network import Tree, make_network, recipes
 from lsam.model.weights import map_recipes
 from lsam.outcome import Outcome
 from lsam.training.devices import quick_jit
@@ -33,13 +33,9 @@ class Program:
     n_parts: int  # A batch is worked through in this many, and their gradients averaged.
 
     @property
-    def is_paper(self) -> bool:
-        return self.architecture.preset == "paper"
-
-    @property
     def direction(self) -> optax.GradientTransformation:
         """The optimiser without its learning rate and decay, which are data."""
-        b2 = 0.999 if self.is_paper else 0.99
+        b2 = 0.999 if self.architecture.is_paper else 0.99
         options = {
             "adam": optax.scale_by_adam(b2=b2),
             "adabelief": optax.scale_by_belief(b2=b2),
@@ -96,7 +92,7 @@ def initial_state(program: Program, weights: Tree) -> Weights:
 
 
 def batch_loss(weights: Tree, program: Program, member: Member, batch: Batch, key: Any) -> Array:
-    result: Any = Network(program.architecture, program.dtype).apply(
+    result: Any = make_network(program.architecture, program.dtype).apply(
         {"params": weights}, member.constants, batch.values, batch.observed, key=key
     )
     if program.architecture.is_regression:
@@ -104,10 +100,10 @@ def batch_loss(weights: Tree, program: Program, member: Member, batch: Batch, ke
     else:
         log_p = jax.nn.log_softmax(result.outputs + member.base)
         is_label = batch.targets[:, None] == jnp.arange(len(member.base))
-        # The paper sums a binary cross-entropy over the softmax outputs.
-        others = jnp.log(1 + 1e-7 - jnp.exp(log_p)) if program.is_paper else 0
-        losses = -jnp.where(is_label, log_p, others).sum(axis=1)
-    return (losses * batch.weights).mean() + result.penalty
+        # The paper's benchmark sums a binary cross-entropy over the softmax outputs.
+        others = jnp.log(1 + 1e-7 - jnp.exp(log_p)) if program.architecture.preset == "paper" else 0
+        losses = -jnp.where(is_label, log_p, others).sum(axis=-1)
+    return (losses * result.shares * batch.weights).mean(axis=-1).sum() + result.penalty
 
 
 def batch_gradients(weights: Tree, program: Program, member: Member, batch: Batch, key: Any) -> Tree:
@@ -124,7 +120,7 @@ def batch_gradients(weights: Tree, program: Program, member: Member, batch: Batc
 
 
 def schedule(program: Program, progress: Array) -> Array:
-    if program.is_paper:
+    if program.architecture.is_paper:
         return jnp.where(progress > 0.8, 0.01, jnp.where(progress > 0.5, 0.1, 1.0))
     return jnp.minimum(progress / 0.05, 1) * (1 + jnp.cos(jnp.pi * jnp.minimum(progress, 1))) / 2
 
@@ -164,7 +160,7 @@ def held_out_outputs(
     """Each member's outputs on rows of its own."""
 
     def outputs(weights: Tree, *inputs: Any) -> Array:
-        result: Any = Network(architecture).apply({"params": weights}, *inputs)
+        result: Any = make_network(architecture).apply({"params": weights}, *inputs)
         return result.outputs
 
     return jax.vmap(outputs)(weights, constants, values, observed)

@@ -8,10 +8,11 @@ import sys
 import pandas as pd
 import pytest
 
+from lsam.analysis.section import Section
 from lsam.cli.display import print_schema, print_table, progress_bar
 from lsam.cli.main import build_parser, run
 from lsam.cli.options import source_from
-from lsam.cli.page import Section, write_page
+from lsam.cli.page import write_page
 from lsam.data.options import ReadOptions
 from lsam.data.schema import Schema
 from lsam.errors import InputError

@@ -1,10 +1,12 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+from scipy.stats import norm
+from sklearn.linear_model import LogisticRegression
 
 from lsam.data import parts
 from lsam.data.dataset import Dataset
-from lsam.data.gaps import with_gaps
+from lsam.data.gaps import MECHANISMS, with_gaps
 from lsam.data.options import DEFAULT_OPTIONS
 from lsam.data.spool import Spool
 from lsam.errors import InputError
@@ -35,7 +37,7 @@ def draw(values, mechanism, **kwargs):
     return empty_cells(with_gaps(before, mechanism, **kwargs)[0]) & ~empty_cells(before)
 
 
-@pytest.mark.parametrize("mechanism", ["mcar", "mar", "mnar"])
+@pytest.mark.parametrize("mechanism", MECHANISMS[1:])
 @pytest.mark.parametrize("values", [VALUES, VALUES * 0, VALUES > 1], ids=["distinct", "constant", "binary"])
 def test_the_rate_is_met_whatever_the_ties(mechanism, values):
     values = np.where(np.arange(1000)[:, None] >= 100, values, np.nan)
@@ -99,3 +101,30 @@ def test_identifiers_types_and_the_other_cells_stay():
     assert after.digest != before.digest
     kept = ~empty_cells(after)[:, 1]
     assert after.features.read().filter(kept) == before.features.read().filter(kept)
+
+
+@pytest.mark.parametrize("mechanism", ["mar-logistic", "mnar-logistic"])
+def test_the_log_odds_of_a_logistic_gap_are_linear_in_its_driver_and_in_nothing_else(mechanism):
+    scores = np.random.default_rng(1).normal(size=(20_000, 5))
+    hidden = draw(np.exp(3 * scores), mechanism, rate=0.3, seed=0)  # Skew changes nothing.
+    assert hidden.any(axis=0).sum() == 2
+    for column in np.flatnonzero(hidden.any(axis=0)):
+        left = next(left for left in column - np.arange(1, 5) if not hidden[:, left].any())
+        driver = column if mechanism == "mnar-logistic" else left
+        model = LogisticRegression().fit(scores, hidden[:, column])
+        np.testing.assert_allclose(model.coef_[0], -2 * np.eye(5)[driver], atol=0.1)
+        assert hidden[scores[:, driver] > norm.ppf(0.7), column].any()  # No threshold spares a row.
+
+
+def test_a_higher_rate_only_adds_gaps():
+    for mechanism in MECHANISMS[1:]:
+        few, many = (draw(VALUES, mechanism, rate=rate, seed=0) for rate in (0.2, 0.6))
+        assert (few.sum(), many.sum(), (few & many).sum()) == (800, 2400, 800)
+
+
+def test_a_plug_in_draws_the_gaps_that_it_likes_in_the_same_columns():
+    hidden = draw(VALUES, "plug_ins:hide_highest", rate=0.25, seed=0)
+    chosen = draw(VALUES, "mcar", seed=0).any(axis=0)
+    np.testing.assert_array_equal(hidden, (np.quantile(VALUES, 0.75, axis=0) < VALUES) & chosen)
+    with pytest.raises(InputError, match="must return booleans of shape"):
+        draw(VALUES, "plug_ins:hide_wrongly", seed=0)

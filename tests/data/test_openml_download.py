@@ -1,11 +1,13 @@
 import hashlib
 import threading
+import tomllib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from lsam.data.sources import Source, load_dataset
 from lsam.errors import InputError
+from ray_jobs.main import main
 
 ARFF = b"""@relation toy
 @attribute mouse string
@@ -27,6 +29,31 @@ DESCRIPTION = """<oml:data_set_description xmlns:oml="http://openml.org/openml">
 <oml:md5_checksum>{md5}</oml:md5_checksum></oml:data_set_description>"""
 UNKNOWN = b"""<oml:error xmlns:oml="http://openml.org/openml">
 <oml:code>111</oml:code><oml:message>Unknown dataset</oml:message></oml:error>"""
+LISTED = [  # Name, rows, columns, classes and incomplete rows. The first four are in the suite.
+    ("fits", 1000, 250, 2, 0),
+    ("long", 10_001, 40, 2, 0),
+    ("narrow", 2000, 29, 2, 0),
+    ("few gaps", 2000, 40, 2, 99),
+    ("outside", 2000, 40, 2, 0),
+    ('gap"py', 2000, 30, 3, 100),
+    ('gap"py', 2000, 30, 2, 100),
+    ("regression", 2000, 40, 0, 500),
+    ("uncounted",),
+]
+
+
+def listing(tables):
+    names = ("Instances", "Features", "Classes", "InstancesWithMissingValues")
+    entries = (
+        f"<oml:dataset><oml:did>{number}</oml:did><oml:name>{name}</oml:name><oml:version>1</oml:version>"
+        + "".join(
+            f'<oml:quality name="NumberOf{n}">{c}.0</oml:quality>'
+            for n, c in zip(names, counts, strict=False)
+        )
+        + "</oml:dataset>"
+        for number, (name, *counts) in enumerate(tables, 1)
+    )
+    return f'<oml:data xmlns:oml="http://openml.org/openml">{"".join(entries)}</oml:data>'
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -36,6 +63,12 @@ class Handler(BaseHTTPRequestHandler):
             self.server.closing.wait()
             return
         description = DESCRIPTION.format(port=self.server.server_port, md5=hashlib.md5(ARFF).hexdigest())
+        if "/data/list/" in self.path:
+            tables = LISTED[:4] if "/tag/OpenML-CC18" in self.path else LISTED
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(listing(tables).encode())
+            return
         body = {"/api/v1/xml/data/7": description.encode(), "/data/download/7": ARFF}.get(self.path)
         self.send_response(200 if body else 412)
         self.end_headers()
@@ -83,3 +116,11 @@ def test_a_silent_server_is_not_a_hang(server, monkeypatch):
     monkeypatch.setenv("LSAM_OPENML_TIMEOUT", "0.3")
     with pytest.raises(InputError, match="did not arrive"):
         load_dataset(Source("openml:9"))
+
+
+def test_the_papers_rule_gives_the_datasets_of_a_study_file(server, capsys):
+    assert main(["tables"]) == 0
+    assert tomllib.loads(capsys.readouterr().out)["datasets"] == [
+        {"path": "openml:1", "name": "fits"},
+        {"path": "openml:6", "name": 'gap"py'},
+    ]

@@ -49,7 +49,7 @@ def unbroken(study, tmp_path_factory):
 
 
 def table_of(csv):
-    return pd.read_csv(io.BytesIO(csv)).drop(columns="seconds")
+    return pd.read_csv(io.BytesIO(csv)).drop(columns=["seconds", "cpu_seconds"])
 
 
 class Run:

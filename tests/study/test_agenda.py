@@ -14,7 +14,7 @@ from samples import QUICK, make_frame, run_here, write_table
 from lsam.data.sources import Source
 from lsam.errors import StorageError
 from lsam.store import Store
-from lsam.study.file import Study
+from lsam.study.file import Study, read_study
 from lsam.study.folds import Folds, outer_splits
 from lsam.study.jobs import Cell, Trial
 from lsam.study.plan import plan_grid, plan_tune
@@ -43,7 +43,7 @@ def records(folder):
 def scores(folder):
     results = Results.read(records(folder))
     assert not results.n_missing
-    return [{name: value for name, value in cell.items() if name != "seconds"} for cell in results.cells]
+    return [{name: value for name, value in cell.items() if "seconds" not in name} for cell in results.cells]
 
 
 def trials(folder):
@@ -299,3 +299,40 @@ def test_a_model_that_another_search_replaced_counts_as_missing(table, tmp_path)
     assert Results.read(records(tmp_path), first.outline()).n_missing == 1
     assert kinds(run_here(first, tmp_path)) == {"FinalModel": 1}
     assert not run_here(first, tmp_path)
+
+
+def test_plug_ins_join_a_study_and_only_their_cells_are_computed(table, tmp_path):
+    keys = {"trials": 0, "missingness": ["mnar"], "imputers": ["simple"], "balance": True}
+    run_here(make_plan(table, **keys), tmp_path)
+    # One takes no weights, and the other gives no probabilities.
+    methods = ["lightgbm", "sklearn.neighbors:KNeighborsClassifier", "sklearn.svm:SVC"]
+    assert [job.method for job in run_here(make_plan(table, methods, **keys), tmp_path)] == methods[1:] * 2
+    keys["missingness"] += ["plug_ins:hide_highest"]
+    keys["imputers"] += ["sklearn.impute:KNNImputer"]
+    assert kinds(run_here(make_plan(table, methods, **keys), tmp_path)) == {"Prepare": 6, "Cell": 18}
+    assert np.mean([cell["accuracy"] for cell in scores(tmp_path)]) > 0.75
+
+
+def test_a_repeat_has_other_folds_and_more_folds_reuse_the_first(table, tmp_path):
+    assert kinds(run_here(make_plan(table, trials=0, repeats=2, max_folds=1), tmp_path))["Cell"] == 1
+    assert kinds(run_here(make_plan(table, trials=0, repeats=2), tmp_path))["Cell"] == 3
+    assert [cell["fold"] for cell in scores(tmp_path)] == [0, 1, 2, 3]
+    assert len({cell["nll"] for cell in scores(tmp_path)}) == 4
+
+
+def test_balancing_lifts_the_rare_class_and_leaves_test_rows_unweighted(tmp_path):
+    X = make_frame(400, gaps=0)[0]
+    X.assign(target=np.arange(400) % 10 == 0).to_csv(table := tmp_path / "rare.csv", index=False)
+    for balance, rate in ((False, 0.1), (True, 0.5)):
+        run_here(make_plan(str(table), trials=0, balance=balance), tmp_path)
+        arrays = records(tmp_path).get_arrays(Results.read(records(tmp_path)).records[0])
+        assert arrays["predictions"][:, 1].mean() == pytest.approx(rate, abs=0.08)
+        assert set(arrays["weights"]) == {1}
+
+
+def test_a_study_of_format_version_1_is_reused_whole_and_reported(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "study-v1", tmp_path, dirs_exist_ok=True)
+    before = scores(tmp_path / "out")
+    assert len(before) == 4 and main(["report", str(tmp_path / "out")]) == 0
+    assert not run_here(plan_grid(read_study(tmp_path / "study.toml"), tmp_path), tmp_path / "out")
+    assert [cell["nll"] for cell in scores(tmp_path / "out")] == [cell["nll"] for cell in before]

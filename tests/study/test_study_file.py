@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from samples import write_table
 
@@ -68,6 +70,11 @@ def test_a_dry_run_counts_the_work_and_writes_nothing(study, tmp_path, capsys):
         ('datasets = ["complete.csv"]\n[space.lsam]\ndrop_prior = [1.5]', "below 1"),
         ('datasets = ["complete.csv"]\nsettings.lightgbm.rounds = "9"', "must be of type int"),
         ('datasets = ["complete.csv"]\nspace.lightgbm.num_leaves = [1]', "must be from 2"),
+        ('datasets = ["complete.csv"]\nimputers = ["sklearn.svm:SVC"]', "no transform method"),
+        ('datasets = ["complete.csv"]\nmethods = ["builtins:dict"]', "no fit method"),
+        ('datasets = ["complete.csv"]\nmissingness = ["math:pi"]', "a class or a function"),
+        ('datasets = ["complete.csv"]\ngap_rate = [0.2, 0.2]', "gap_rate names something twice"),
+        ('datasets = ["complete.csv"]\ngap_rate = 40', "less than or equal to 1"),
         ("datasets = [", "not valid TOML"),
     ],
 )
@@ -97,3 +104,34 @@ def test_results_are_never_left_in_a_jobs_working_directory(study, tmp_path, cap
     monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
     assert main(["grid", str(study(FULL)), "--out", str(tmp_path / "runtime_resources" / "out")]) == 1
     assert "which Ray deletes" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("name", "n_cells"), [("paper", (13 + 4) * 8 * 2), ("modern", (16 + 5) * 4 * 2)])
+def test_the_papers_studies_read_a_folder_and_say_what_it_lacks(tmp_path, capsys, name, n_cells):
+    path = Path(__file__).parents[2] / "cluster" / "studies" / f"{name}.toml"
+    listed = [[entry.path for entry in read_study(own).datasets] for own in (path, path.with_stem("search"))]
+    assert listed[0] == listed[1] and len(set(listed[0])) == 29
+
+    write_table(tmp_path / "spambase.csv")
+    write_table(tmp_path / "473.csv", gaps=0.2)
+    assert (
+        main(["grid", str(path), "--tables", str(tmp_path), "--out", str(tmp_path / "o"), "--dry-run"]) == 0
+    )
+    printed = capsys.readouterr()
+    assert f"{n_cells} cells" in printed.out and "qsar-biodeg" in printed.err
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "message"),
+    [
+        (["--set", "trials=0", "--set", "max_folds=1", "--only", "gappy"], 0, "0 trials and 8 cells"),
+        (["--set", "gap_rate=[0.1, 0.5]", "--set", "repeats=2", "--only", "complete"], 0, "400 cells"),
+        (["--set", "trails=0"], 1, "did you mean 'trials'"),
+        (["--set", "corrupt=train"], 1, "is not TOML"),
+        (["--only", "other"], 1, "no table called 'other'"),
+        (["--tables", "nowhere"], 1, "is not a folder"),
+    ],
+)
+def test_the_command_line_changes_a_study(study, tmp_path, capsys, options, code, message):
+    assert main(["grid", str(study(FULL)), "--out", str(tmp_path / "out"), "--dry-run", *options]) == code
+    assert message in "".join(capsys.readouterr())

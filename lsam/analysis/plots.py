@@ -1,0 +1,97 @@
+"""The plots of a study and of the spiral. Each fills a blank figure."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+
+import numpy as np
+import pandas as pd
+import scikit_posthocs
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from lsam.analysis.ranks import ALPHA, Ranking
+from lsam.analysis.scores import label
+from lsam.analysis.section import shortened
+
+COLOURS = ("#2166ac", "#c4502f", "#1b7837", "#762a83", "#8c6d1f", "#555555")
+STYLES = ("o-", "s--", "^:", "D-.", "v--", "x:")
+MAX_LABEL = 40
+
+
+def _colours(methods: Sequence[str]) -> dict[str, str]:
+    return dict(zip(methods, cycle(COLOURS)))
+
+
+def critical_differences(ranking: Ranking, methods: Sequence[str], figure: Figure) -> None:
+    """A bar joins contenders that a test cannot tell apart. The best is on the left."""
+    ranks, colours = ranking.mean_ranks, _colours(methods)
+    figure.set_size_inches(8, 2 * (0.9 + 0.11 * len(ranks)) + 0.5 * (len(ranks) > 2))
+    # Without Friedman's consent, Nemenyi's test is not asked.
+    nemenyi = ranking.nemenyi.to_numpy().clip(min=ranking.friedman >= ALPHA)
+    tests = {
+        f"Friedman and Nemenyi (critical difference {ranking.critical_difference:.2f})": nemenyi,
+        "Wilcoxon and Holm": ranking.holm.to_numpy(),
+    }
+    panes = figure.subplots(2, gridspec_kw={"hspace": 0.12})
+    for axes, (title, p_values) in zip(panes, tests.items(), strict=True):
+        drawn = scikit_posthocs.critical_difference_diagram(
+            ranks.reset_index(drop=True),
+            pd.DataFrame(p_values),
+            alpha=ALPHA,
+            ax=axes,
+            label_fmt_left="{label}",
+            label_fmt_right="{label}",
+            color_palette={at: colours[method] for at, (method, _) in enumerate(ranks.index)},
+            elbow_props={"linewidth": 0.8},
+            marker_props={"s": 14},
+            text_h_margin=0.04 * (np.ptp(ranks) or 1),
+        )
+        for text in drawn["labels"]:
+            at = int(text.get_text())
+            name = f"{shortened(label(ranks.index[at]), MAX_LABEL)} ({ranks.iloc[at]:.2f})"
+            text.set(text=f"\N{NBSP}{name}\N{NBSP}", size=9)
+        axes.set_title(title, size=10)
+        axes.xaxis.set_major_locator(MaxNLocator(7))
+        axes.spines["top"].set_visible(True)
+        axes.grid(False)
+
+
+def loss_by_rate(curves: Mapping[str, pd.DataFrame], methods: Sequence[str], figure: Figure) -> None:
+    """Each curve is rate x contender."""
+    n_across = min(len(curves), 3)
+    n_down, colours = -(-len(curves) // n_across), _colours(methods)
+    contenders = list(dict.fromkeys(own for curve in curves.values() for own in curve))
+    styles = dict(zip(dict.fromkeys(imputer for _, imputer in contenders), cycle(STYLES)))
+    figure.set_size_inches(8, 2.9 * n_down + 0.22 * len(styles))
+    panes = list(figure.subplots(n_down, n_across, sharey=True, squeeze=False).flat)
+    lines = {}
+    for axes, (title, curve) in zip(panes, curves.items(), strict=False):
+        for (method, imputer), losses in curve.items():
+            (lines[method, imputer],) = axes.plot(
+                100 * losses.index, losses, styles[imputer], color=colours[method], linewidth=1, markersize=4
+            )
+        axes.set_title(shortened(title, MAX_LABEL), size=10)
+        axes.set_xlabel("Rate of gaps (%)")
+    for axes in panes[len(curves) :]:
+        axes.remove()
+    panes[0].set_ylabel("Loss, geometric mean")
+    names = [shortened(label(own), MAX_LABEL) for own in lines]
+    figure.legend(
+        lines.values(), names, loc="outside lower center", ncols=min(len(methods), 3), frameon=False
+    )
+
+
+def latent_space(planes: Mapping[str, Mapping[str, np.ndarray]], labels: np.ndarray, figure: Figure) -> None:
+    """A row of panes for each model, and a column for each subset."""
+    n_subsets = len(next(iter(planes.values())))
+    figure.set_size_inches(8.5, 1.6 * len(planes) + 0.5)
+    grid = figure.subplots(len(planes), n_subsets, sharex="row", sharey="row", squeeze=False)
+    for panes, (model, subsets) in zip(grid, planes.items(), strict=True):
+        for axes, (subset, points) in zip(panes, subsets.items(), strict=True):
+            for code, marker in enumerate("o^"):
+                own = points[labels == code].T
+                axes.plot(*own, marker, color=COLOURS[code], markersize=3, alpha=0.6, label=f"class {code}")
+            axes.set(xticks=[], yticks=[])
+            axes.set_title(subset, size=9)
+        panes[0].set_ylabel(model)
+    figure.legend(handles=panes[0].lines, loc="outside lower center", ncols=2, frameon=False, markerscale=2)

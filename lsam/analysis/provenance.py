@@ -1,0 +1,73 @@
+"""The sections of a report that say how a study ran: its cost, failures, tables, settings and versions."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+
+from lsam.analysis.section import Rounded, Section
+from lsam.study.records import Record, Records
+from lsam.study.results import Results, read_trials
+
+CHAPTER = "How it ran"
+
+
+def sections(results: Results, records: Records) -> Iterator[Section]:
+    searches = read_trials(records, results.outline)
+    yield _cost(results, searches, records)
+    yield _failures(results, searches)
+    if tables := results.outline.get("tables"):
+        yield _tables(results, tables)
+    for key, title in (("study", "Settings and seed"), ("methods", "Methods"), ("versions", "Versions")):
+        if own := results.outline.get(key):
+            rows = [
+                [name, value if isinstance(value, str) else json.dumps(value)] for name, value in own.items()
+            ]
+            yield Section(title, "", ["name", "value"], rows, name=key, chapter=CHAPTER)
+
+
+def _cost(results: Results, searches: list[tuple[Record, list[Record]]], records: Records) -> Section:
+    spent = defaultdict(list)
+    for cell in results.cells:
+        spent[cell["method"], "cells"].append(cell)
+    for search, trials in searches:
+        spent[search["labels"]["method"], "trials"] += [trial for trial in trials if "seconds" in trial]
+    imputers = {
+        cell["fold"]: cell["labels"]["imputer"]
+        for cell in results.outline["cells"]
+        if "fold" in cell and cell["labels"]["imputer"] != "none"
+    }
+    for name, fold in records.get_many(imputers).items():
+        spent[imputers[name], "imputations"].append({"cpu_seconds": fold.get("imputer_cpu_seconds")})
+
+    rows = []
+    for (name, kind), jobs in spent.items():
+        known = ([job[c] for job in jobs if job.get(c) is not None] for c in ("seconds", "cpu_seconds"))
+        wall, cpu = (sum(own) / len(own) if own else float("nan") for own in known)
+        rows.append(
+            [name, kind, len(jobs), *(Rounded(v, ",.2f") for v in (wall, cpu, cpu * len(jobs) / 3600))]
+        )
+    header = ["what", "jobs", "count", "seconds each", "CPU seconds each", "CPU hours"]
+    text = (
+        "Compiling is included. A job that resumed counts only its last part, and a GPU's work is no CPU's."
+    )
+    return Section("Cost", text, header, rows, name="cost", chapter=CHAPTER)
+
+
+def _failures(results: Results, searches: list[tuple[Record, list[Record]]]) -> Section:
+    header = ["dataset", "missingness", "gap_rate", "column_share", "imputer", "method", "fold", "error"]
+    n_trials = sum(trial["state"] == "failed" for _, trials in searches for trial in trials)
+    text = f"{len(results.failures):,} cells and {n_trials:,} trials failed."
+    rows = [[failure.get(name, "") for name in header] for failure in results.failures]
+    return Section("Failed cells", text, header, rows, name="failures", chapter=CHAPTER)
+
+
+def _tables(results: Results, tables: Record) -> Section:
+    rows = [
+        [name, *(Rounded(value) if isinstance(value, float) else value for value in traits.values())]
+        for name, traits in tables.items()
+    ]
+    absent = results.outline["absent"]
+    text = f"Left out, for want of a copy: {', '.join(absent)}." * bool(absent)
+    return Section(
+        "Tables", text, ["table", *next(iter(tables.values()))], rows, name="tables", chapter=CHAPTER
+    )

@@ -1,0 +1,57 @@
+"""Compare contenders across tables (Demšar, 2006): Friedman with Nemenyi, and Wilcoxon with Holm."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import scikit_posthocs
+from scipy import stats
+
+ALPHA = 0.05
+MIN_TABLES = 2
+TIE_DECIMALS = 9  # Means of equal scores may differ by rounding.
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    n_tables: int
+    mean_ranks: pd.Series  # 1 is the best.
+    friedman: float  # The p-value that all contenders are alike.
+    nemenyi: pd.DataFrame  # A p-value for each pair.
+    holm: pd.DataFrame
+
+    @classmethod
+    def of(cls, merits: pd.DataFrame) -> Self | None:
+        """`merits` is table x contender, and more is better. A table that lacks a contender is left out."""
+        merits = merits.dropna().round(TIE_DECIMALS)
+        if len(merits) < MIN_TABLES or merits.shape[1] < 2:
+            return None
+        names, columns = merits.columns, merits.to_numpy().T
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)  # Contenders that tie everywhere give 0 / 0.
+            nemenyi = scikit_posthocs.posthoc_nemenyi_friedman(columns.T).to_numpy()
+            holm = scikit_posthocs.posthoc_wilcoxon(list(columns), p_adjust="holm").to_numpy()
+            # With two contenders, Friedman's test is Nemenyi's.
+            friedman = stats.friedmanchisquare(*columns).pvalue if len(names) > 2 else nemenyi[0, 1]
+        return cls(
+            len(merits),
+            merits.rank(axis=1, ascending=False).mean(),
+            float(np.nan_to_num(friedman, nan=1)),
+            *(pd.DataFrame(np.nan_to_num(own, nan=1), names, names) for own in (nemenyi, holm)),
+        )
+
+    @property
+    def critical_difference(self) -> float:
+        """The least gap in mean rank that Nemenyi's test calls real."""
+        k = len(self.mean_ranks)
+        return float(
+            stats.studentized_range.isf(ALPHA, k, np.inf) * np.sqrt(k * (k + 1) / 12 / self.n_tables)
+        )
+
+
+def wins(ours: pd.Series, theirs: pd.Series) -> tuple[int, int, int]:
+    """On how many tables our merit is greater, equal and less."""
+    lead = (ours - theirs).round(TIE_DECIMALS)
+    return int((lead > 0).sum()), int((lead == 0).sum()), int((lead < 0).sum())

@@ -1,0 +1,124 @@
+"""A study's cells as one score for each table and contender. The table is the unit of every test."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import pandas as pd
+
+from lsam.data.columns import fit_columns
+from lsam.data.files import read_file
+from lsam.data.frames import Frame
+from lsam.data.options import DEFAULT_OPTIONS
+from lsam.errors import InputError
+from lsam.store import localize
+from lsam.study.results import Row
+
+NAMES = ["dataset", "missingness", "imputer", "method"]
+GAPS = ["missingness", "gap_rate", "column_share"]
+CONTENDER = ["method", "imputer"]
+
+
+class Metric(NamedTuple):
+    column: str
+    title: str
+    sign: int  # 1 if more is better.
+
+
+ACCURACY, PAPER_NLL = Metric("accuracy", "accuracy", 1), Metric("paper_nll", "the paper's NLL", -1)
+METRICS = (ACCURACY, Metric("nll", "NLL", -1), PAPER_NLL, Metric("r2", "R²", 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Condition:
+    """Cells that are compared with each other: a kind of gaps, or the tables as they came."""
+
+    title: str
+    name: str
+    cells: pd.DataFrame
+    has_added_gaps: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    cells: pd.DataFrame
+    known_incomplete: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, cells: Sequence[Row] | pd.DataFrame, incomplete: Sequence[str] = ()) -> Self:
+        frame = pd.DataFrame(cells)
+        # A file of results, or a study from before sweeps, may not say which fold or rate a cell had.
+        numbers = frame.reindex(columns=["fold", *GAPS[1:]]).fillna(0)
+        return cls(frame.assign(**numbers), frozenset(incomplete))
+
+    @classmethod
+    def read(cls, location: str) -> Self:
+        """From a file with the columns of `results.csv`, or at least its names and one score."""
+        table = read_file(str(localize(location)))
+        scored = [metric.column for metric in METRICS if metric.column in table.column_names]
+        if not (scored and set(NAMES) <= set(table.column_names) and len(table)):
+            raise InputError(f"{location} needs rows with {', '.join(NAMES)}, and accuracy, nll or r2.")
+        frame = table.select(NAMES).to_pandas().astype(str)
+        numbers = table.select([*scored, *(set(table.column_names) & {"fold", *GAPS[1:]})])
+        for column in fit_columns(Frame(numbers), (), DEFAULT_OPTIONS):
+            if column.levels:
+                raise InputError(f"{location}: the column {column.name} must hold numbers.")
+            frame[column.name] = column.read(numbers[column.name].combine_chunks(), DEFAULT_OPTIONS)
+        scores = cls.of(frame)
+        if (twice := scores.cells.duplicated([*NAMES, *GAPS[1:], "fold"])).any():
+            raise InputError(f"{location}: row {twice.argmax() + 1} repeats a cell; number the folds.")
+        return scores
+
+    @cached_property
+    def metrics(self) -> list[Metric]:
+        return [own for own in METRICS if own.column in self.cells and self.cells[own.column].notna().any()]
+
+    @cached_property
+    def methods(self) -> list[str]:
+        return list(self.cells["method"].unique())
+
+    @cached_property
+    def untouched(self) -> pd.DataFrame:
+        return self.cells[(self.cells["missingness"] == "none") & (self.cells["imputer"] == "none")]
+
+    @cached_property
+    def conditions(self) -> list[Condition]:
+        return [own for own in self._conditions() if len(own.cells)]
+
+    def _conditions(self) -> Iterator[Condition]:
+        is_plain = self.cells["missingness"] == "none"
+        plain, gappy = self.cells[is_plain], self.cells[~is_plain]
+        imputed = plain["dataset"][plain["imputer"] != "none"]  # Only a table with gaps gets an imputer.
+        is_incomplete = plain["dataset"].isin([*self.known_incomplete, *imputed])
+        yield Condition("Complete tables", "complete", plain[~is_incomplete])
+        is_swept = len(gappy[GAPS[1:]].drop_duplicates()) > 1
+        for (mechanism, rate, share), cells in gappy.groupby(GAPS, sort=False):
+            title = mechanism if ":" in mechanism else mechanism.upper().replace("-LOGISTIC", ", logistic")
+            title += f", {100 * rate:g}% of {100 * share:g}% of columns" * is_swept
+            yield Condition(title, mechanism + f"-{rate:g}-{share:g}" * is_swept, cells, has_added_gaps=True)
+        yield Condition("Tables with gaps of their own", "incomplete", plain[is_incomplete])
+
+    def table(self, cells: pd.DataFrame, metric: Metric, *, as_change: bool = False) -> pd.DataFrame:
+        """Table x (method, imputer), as means over the folds that all of a table's contenders finished.
+
+        A change is from the same method's score on the same fold with no added gaps.
+        """
+        cells, column = cells.dropna(subset=metric.column), metric.column
+        if as_change:
+            keys = ["dataset", "method", "fold"]
+            cells = cells.merge(self.untouched[[*keys, column]].rename(columns={column: "before"}), on=keys)
+            cells = cells.assign(**{column: cells[column] - cells["before"]})
+        contenders = cells[CONTENDER].drop_duplicates()
+        contenders = contenders.sort_values(
+            "method", key=lambda own: own.map(self.methods.index), kind="stable"
+        )
+        folds = cells.pivot(index=["dataset", "fold"], columns=CONTENDER, values=column)
+        is_shared = (folds.notna() == folds.notna().groupby("dataset").transform("any")).all(axis=1)
+        means = folds[is_shared].groupby("dataset").mean()
+        return means.reindex(index=cells["dataset"].unique(), columns=pd.MultiIndex.from_frame(contenders))
+
+
+def label(contender: tuple[str, str]) -> str:
+    method, imputer = contender
+    return method if imputer == "none" else f"{method} + {imputer}"

@@ -1,0 +1,52 @@
+"""The parts of which every report is made, whether a terminal, a page or LaTeX shows it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Section:
+    """All text is shown as it is, never as markup."""
+
+    title: str
+    text: str = ""
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[object]] = ()
+    draw: Callable[[Figure], object] | None = None  # Sizes and fills a blank figure; for the page alone.
+    name: str = ""  # Of its files, if it is exported.
+    chapter: str = ""
+
+
+@dataclass(frozen=True)
+class Rounded:
+    """A number that people see rounded, and that a CSV file gets whole."""
+
+    value: float
+    spec: str = ".3f"
+    is_best: bool = False
+
+    def __str__(self) -> str:
+        return "" if math.isnan(self.value) else format(self.value, self.spec)
+
+
+def p_value(value: float) -> Rounded:
+    return Rounded(value, ".3f" if value >= 0.001 else ".0e")
+
+
+def printable(text: object) -> str:
+    """One line, with control characters spelled out."""
+    line = " ".join(str(text).split())
+    return line if line.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+
+
+def shortened(text: object, length: int) -> str:
+    """For a label in a plot."""
+    line = printable(text)
+    return line if len(line) <= length else line[: length - 1] + "…"

@@ -1,0 +1,69 @@
+"""`lsam report`: a study's tables, tests and figures, as one page with files for a paper beside it."""
+
+import argparse
+
+from lsam.cli.options import Commands
+from lsam.errors import InputError
+
+NAME = "report"
+
+
+def add_command(commands: Commands) -> None:
+    summary = "compare a study's methods: tables, ranks, tests and figures"
+    parser = commands.add_parser(
+        NAME, help=summary, description=f"{summary.capitalize()}, in DIR/report.html."
+    )
+    parser.add_argument(
+        "source", metavar="DIR", help="the --out of lsam grid, or a file like its results.csv"
+    )
+    parser.add_argument("--out", metavar="DIR", help="another folder for the report; a file needs one")
+    parser.add_argument("--published", metavar="FILE", help="results to show beside the study's")
+    parser.set_defaults(handler=report)
+
+
+def report(args: argparse.Namespace) -> None:
+    from lsam.analysis.scores import Scores
+    from lsam.cli.export import check_report, write_report
+    from lsam.cli.page import print_sections
+    from lsam.store import Store
+    from lsam.study.records import Records
+    from lsam.study.results import Results
+
+    records, out = Records(Store(args.source, patience=0)), Store(args.out or args.source, patience=0)
+    if records.store.is_file():
+        if not args.out or args.published:
+            raise InputError(f"{args.source} is a file, which needs --out and takes no --published.")
+        results, scores, notes = None, Scores.read(args.source), []
+    else:
+        results = Results.read(records)
+        if any("model" in record for record in results.records):
+            raise InputError(f"{args.source} is from lsam tune, with nothing to compare; try lsam status.")
+        if not results.cells:
+            raise InputError(f"{args.source} has no finished cell yet; lsam status shows why.")
+        tables = results.outline.get("tables", {})
+        scores = Scores.of(results.cells, [name for name, own in tables.items() if own["share missing"]])
+        n_cells = len(results.outline["cells"])
+        notes = [f"{results.n_missing:,} of {n_cells:,} cells are missing."] * bool(results.n_missing)
+    check_report(out, NAME)
+    published = args.published and Scores.read(args.published)
+
+    from lsam.analysis import comparisons, meta, provenance
+    from lsam.analysis.published import beside
+
+    summary = [
+        *comparisons.win_counts(scores),
+        *([beside(results, records, published)] if results and published else []),
+    ]
+    sections = [*summary, *comparisons.by_rate(scores), *comparisons.by_condition(scores)]
+    if results:
+        sections += [
+            *(meta.sections(scores, tables) if tables else ()),
+            *provenance.sections(results, records),
+        ]
+    notes.append(
+        f"From {len(scores.cells):,} cells on {scores.cells['dataset'].nunique():,} tables. A score is "
+        "a table's mean over the folds that all its contenders finished. Every test counts tables."
+    )
+    write_report(out, NAME, " against ".join(scores.methods), sections, notes)
+    print_sections(summary)
+    print(*notes[:-1], f"The report is {out}/{NAME}.html; {NAME}/ has its tables and figures.", sep="\n")
