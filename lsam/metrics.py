@@ -1,5 +1,7 @@
 """Scores of predictions: class probabilities as row x class, or outcomes as one number a row."""
 
+from collections.abc import Callable
+
 import numpy as np
 from jaxtyping import Float
 
@@ -26,19 +28,30 @@ def scores(
     predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None
 ) -> dict[str, float]:
     """Every score that needs no ranking. Brier is the positive class's with two, the sum with more."""
+    return scorer(predictions, labels)(weights)
 
-    def mean(per_row: np.ndarray) -> float:
-        return float(np.average(per_row, weights=weights))
 
-    loss = mean_loss(predictions, labels, weights)
+def scorer(predictions: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray | None], dict[str, float]]:
+    """`scores` as a function of the row weights, for a bootstrap."""
+    losses = row_losses(predictions, labels)
     if predictions.ndim == 1:
-        variance = mean((labels - mean(labels)) ** 2)
-        r2 = 1 - loss / variance if variance else np.nan
-        return {"rmse": loss**0.5, "mae": mean(np.abs(predictions - labels)), "r2": r2}
-    n_classes = predictions.shape[1]
-    squares = (predictions**2).sum(axis=1) - 2 * predictions[np.arange(len(labels)), labels] + 1
-    return {
-        "nll": loss,
-        "accuracy": mean(predictions.argmax(axis=1) == labels),
-        "brier": mean(squares) / (2 if n_classes == 2 else 1),
-    }
+        centred = labels - labels[0]  # Or the variance would be lost beside a large mean.
+        per_row = np.stack([losses, np.abs(predictions - labels), centred, centred**2])
+    else:
+        squares = (predictions**2).sum(axis=1) - 2 * predictions[np.arange(len(labels)), labels] + 1
+        halved = 2 if predictions.shape[1] == 2 else 1
+        per_row = np.stack([losses, predictions.argmax(axis=1) == labels, squares / halved])
+
+    def score(weights: np.ndarray | None) -> dict[str, float]:
+        means = per_row.mean(axis=1) if weights is None else per_row @ weights / weights.sum(dtype=float)
+        if predictions.ndim > 1:
+            return dict(zip(("nll", "accuracy", "brier"), means.tolist(), strict=True))
+        loss, error, mean, square = means.tolist()
+        variance = square - mean**2
+        return {
+            "rmse": loss**0.5,
+            "mae": error,
+            "r2": 1 - loss / variance if variance > 1e-12 * square else np.nan,
+        }
+
+    return score

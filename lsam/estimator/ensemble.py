@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 
 from lsam.config import Setting
 from lsam.estimator.blend import Blend
-from lsam.model.architecture import Architecture, pad
+from lsam.model.architecture import Architecture, pad, round_up
 from lsam.model.network import Tree, make_network
 from lsam.outcome import Outcome
 from lsam.table import Table
@@ -39,16 +39,23 @@ class Fitted:
 
 @devices.quick_jit(static_argnames=("architecture", "field"))
 def _apply(
-    architecture: Architecture, field: str, settings: tuple[Tree, Tree], values: Array, flags: Array
+    architecture: Architecture,
+    field: str,
+    settings: tuple[Tree, Tree],
+    values: Array,
+    observed: Array,
+    subsets: Array | None,
 ) -> Float[Array, "setting member row width"]:
     """Settings take turns, which keeps the work in a CPU's cache; their members share the basis."""
-    observed, visible = flags
 
     def one(weights: Tree, constants: Tree) -> Array:
-        result = make_network(architecture).apply(
-            {"params": weights}, constants, values, observed, visible=visible
-        )
-        return getattr(result, field)
+        def apply(values: Array, observed: Array) -> Array:
+            inputs = {"params": weights}, constants, values, observed
+            return getattr(make_network(architecture).apply(*inputs, visible=subsets), field)
+
+        if subsets is None:
+            return apply(values, observed)
+        return jax.lax.collapse(jax.vmap(apply)(values[:, None], observed[:, None]), 0, 2)
 
     return jax.lax.map(lambda own: jax.vmap(one, in_axes=(0, None))(*own), settings)
 
@@ -60,24 +67,29 @@ class Ensemble:
     blend: Blend
     scores: dict[str, float]  # Of the blend, on rows held out from the members that predicted them.
 
-    def predict(self, table: Table, visible: Bool[np.ndarray, "row feature"] | None = None) -> np.ndarray:
-        """Probabilities or outcomes. A cell that is not `visible` is hidden as dropout hides it."""
-        n_outputs, blocks = len(self.outcome.base), []
-        for rows in self._blocks(len(table)):
-            outputs: dict[int, np.ndarray] = {}
-            for indices, settings in self._stacks:
-                own = self._run(indices[0], "outputs", settings, table, visible, rows)
-                outputs.update(zip(indices, own[..., :n_outputs], strict=True))
-            blocks.append(self.blend.predict(self.outcome, [outputs[index] for index in sorted(outputs)]))
-        return np.concatenate(blocks)
+    def predict(self, table: Table) -> np.ndarray:
+        """Probabilities or outcomes."""
+        return np.concatenate([self._predict(table, rows) for rows in self._blocks(len(table))])[: len(table)]
 
-    def latent(self, table: Table, visible: np.ndarray | None = None) -> Float[np.ndarray, "row d"]:
+    def predict_subsets(
+        self, table: Table, subsets: Bool[np.ndarray, "subset feature"]
+    ) -> Iterator[np.ndarray]:
+        """For each row in turn, its prediction from each subset. The other cells are hidden as by dropout."""
+        n_parts = -(-len(subsets) // self._block_rows)
+        size = round_up(-(-len(subsets) // n_parts), 8)
+        parts, n_rows = np.split(pad(subsets, n_parts * size, 0), n_parts), max(self._block_rows // size, 1)
+        for start in range(0, len(table), n_rows):
+            found = [self._predict(table, slice(start, start + n_rows), part) for part in parts]
+            by_row = np.concatenate([own.reshape(n_rows, size, *own.shape[1:]) for own in found], axis=1)
+            yield from by_row[: len(table) - start, : len(subsets)]
+
+    def latent(self, table: Table) -> Float[np.ndarray, "row d"]:
         """The z of one member: those of different members lie in unrelated spaces."""
-        index = self.leader
-        first = jax.tree.map(lambda array: array[:1], self.parts[index].weights)
-        settings = jax.device_put(devices.stack([(first, self.parts[index].constants)]))
-        blocks = [self._run(index, "z", settings, table, visible, rows) for rows in self._blocks(len(table))]
-        return np.concatenate([block[0, 0] for block in blocks])
+        part = self.parts[self.leader]
+        first = jax.tree.map(lambda array: array[:1], part.weights)
+        settings = jax.device_put(devices.stack([(first, part.constants)]))
+        blocks = [_run(part.architecture, "z", settings, table, rows) for rows in self._blocks(len(table))]
+        return np.concatenate([block[0, 0] for block in blocks])[: len(table)]
 
     @property
     def leader(self) -> int:
@@ -99,18 +111,35 @@ class Ensemble:
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
+    @property
+    def _block_rows(self) -> int:
+        if devices.on_gpu() and not any(part.setting.is_paper for part in self.parts):
+            return max(BLOCK_ROWS, GPU_BLOCK_CELLS // self.parts[0].architecture.n_features)
+        return BLOCK_ROWS
+
     def _blocks(self, n_rows: int) -> Iterator[slice]:
         """Spans of one of two sizes, so that any number of rows needs at most two compiled programs."""
-        size = FEW_ROWS if n_rows <= BLOCK_ROWS // 4 else BLOCK_ROWS
-        if size == BLOCK_ROWS and devices.on_gpu() and not any(part.setting.is_paper for part in self.parts):
-            size = max(size, GPU_BLOCK_CELLS // self.parts[0].architecture.n_features)
+        size = FEW_ROWS if n_rows <= BLOCK_ROWS // 4 else self._block_rows
         return (slice(start, start + size) for start in range(0, max(n_rows, 1), size))
 
-    def _run(
-        self, index: int, field: str, settings: Any, table: Table, visible: np.ndarray | None, rows: slice
-    ) -> np.ndarray:
-        architecture, size = self.parts[index].architecture, rows.stop - rows.start
-        values, observed = table.values[rows], table.observed[rows]
-        flags = np.stack([observed, np.ones_like(observed) if visible is None else visible[rows]])
-        padded = (pad(pad(array, architecture.n_features), size, -2) for array in (values, flags))
-        return np.asarray(_apply(architecture, field, settings, *padded))[:, :, : len(values)]
+    def _predict(self, table: Table, rows: slice, subsets: np.ndarray | None = None) -> np.ndarray:
+        outputs: dict[int, np.ndarray] = {}
+        for indices, settings in self._stacks:
+            own = _run(self.parts[indices[0]].architecture, "outputs", settings, table, rows, subsets)
+            outputs.update(zip(indices, own[..., : len(self.outcome.base)], strict=True))
+        return self.blend.predict(self.outcome, [outputs[index] for index in sorted(outputs)])
+
+
+def _run(
+    architecture: Architecture,
+    field: str,
+    settings: Any,
+    table: Table,
+    rows: slice,
+    subsets: np.ndarray | None = None,
+) -> np.ndarray:
+    """Rows past the table's end are blank."""
+    n_features, size = architecture.n_features, rows.stop - rows.start
+    padded = (pad(pad(array[rows], n_features), size, 0) for array in (table.values, table.observed))
+    subsets = None if subsets is None else pad(subsets, n_features)
+    return np.asarray(_apply(architecture, field, settings, *padded, subsets))

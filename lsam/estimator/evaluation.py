@@ -101,22 +101,34 @@ def _scorer(
     predictions: np.ndarray, labels: np.ndarray, positive: int | None
 ) -> Callable[[np.ndarray], dict[str, float]]:
     """Every score as a function of the row weights. With no positive class, rankings average the classes'."""
+    plain = metrics.scorer(predictions, labels)
     if predictions.ndim == 1:
-        return lambda weights: metrics.scores(predictions, labels, weights)
+        return plain
     codes = np.unique(labels).tolist() if positive is None else [positive]
-    rankings = [(np.unique(-predictions[:, code], return_inverse=True)[1], labels == code) for code in codes]
+    rankings = [_ranking(predictions[:, code], np.flatnonzero(labels == code)) for code in codes]
 
     def score(weights: np.ndarray) -> dict[str, float]:
-        areas = [own for ranks, truth in rankings if (own := _areas(ranks, truth, weights))]
+        areas = [own for ranking in rankings if (own := _areas(*ranking, weights))]
         auroc, auprc = np.mean(areas or [(np.nan, np.nan)], axis=0).tolist()
-        return metrics.scores(predictions, labels, weights) | {"auroc": auroc, "auprc": auprc}
+        return plain(weights) | {"auroc": auroc, "auprc": auprc}
 
     return score
 
 
-def _areas(ranks: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> tuple[float, float] | None:
+def _ranking(probabilities: np.ndarray, positives: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Ranks from the likeliest down. Rows between the same two positives share one, which moves no area."""
+    cuts = np.unique(-probabilities[positives])
+    ranks = cuts.searchsorted(-probabilities, "left") + cuts.searchsorted(-probabilities, "right")
+    return ranks, positives, ranks[positives]
+
+
+def _areas(
+    ranks: np.ndarray, positives: np.ndarray, their_ranks: np.ndarray, weights: np.ndarray
+) -> tuple[float, float] | None:
     """scikit-learn's AUROC and average precision. Its functions would sort again for every resample."""
-    hits, misses = np.bincount(ranks, weights * truth), np.bincount(ranks, weights * ~truth)
+    totals = np.bincount(ranks, weights)
+    hits = np.bincount(their_ranks, weights[positives], len(totals))
+    misses = totals - hits
     found, false = hits.cumsum(), misses.cumsum()
     if not (found[-1] and false[-1]):
         return None

@@ -101,13 +101,14 @@ def table_importance(
     affordable = int(np.clip(WORK_CELLS // (len(sets) * len(names)), FEWEST_ROWS, MOST_ROWS))
     table = _balanced_sample(table.weighted(), max_rows or affordable)
 
-    losses = metrics.row_losses(ensemble.predict(table), table.y)
-    increases = np.empty((len(sets), len(table)))
+    subsets = np.ones((len(sets) + 1, len(names)), bool)  # The last hides nothing.
     for index, (_, hidden) in enumerate(sets):
-        visible = np.ones(table.observed.shape, bool)
-        visible[:, hidden] = False
-        increases[index] = metrics.row_losses(ensemble.predict(table, visible), table.y) - losses
-        on_progress((index + 1) / len(sets))
+        subsets[index, hidden] = False
+    by_subset = np.empty((len(subsets), len(table)))
+    for row, predictions in enumerate(ensemble.predict_subsets(table, subsets)):
+        by_subset[:, row] = metrics.row_losses(predictions, np.full(len(subsets), table.y[row]))
+        on_progress((row + 1) / len(table))
+    losses, increases = by_subset[-1], by_subset[:-1] - by_subset[-1]
     estimates = bootstrap(lambda weights: increases @ weights / weights.sum(), table)
     found = [
         Reliance(name, tuple(names[i] for i in at), own, float(drop[at].mean()), float(missing[at].mean()))
@@ -134,29 +135,26 @@ def explain_row(
         raise InputError(f"There is no row {row} among {len(table):,}, which are counted from 0.")
     others = table if reference is None else predictor.schema.encode(reference)
     one = table.take(np.array([row]))
-    prediction, code = ensemble.predict(one), positive_class(predictor, positive)
-    if code is None and table.n_classes:
-        code = int(prediction.argmax())
-
-    def of_interest(predictions: np.ndarray) -> np.ndarray:
-        return predictions if code is None else predictions[:, code]
-
-    observed = np.flatnonzero(one.observed[0])
+    observed, code = np.flatnonzero(one.observed[0]), positive_class(predictor, positive)
     # Each observed value is a player, and the gaps together are the last one.
     players = np.where(one.observed[0], one.observed[0].cumsum() - 1, len(observed))
-    baseline, shares = _shapley(
-        lambda visible: of_interest(ensemble.predict(_copies(one, len(visible)), visible)),
-        players,
-        len(observed) + 1,
+    effects = _shapley(
+        lambda subsets: next(ensemble.predict_subsets(one, subsets)), players, len(observed) + 1
     )
-    measurements = []
+    if code is None and table.n_classes:
+        code = int(effects[1].argmax())
+
+    def of_interest(predictions: np.ndarray) -> np.ndarray:
+        return predictions if code is None else predictions[..., code]
+
+    (baseline, prediction, shares), measurements = map(of_interest, effects), []
     for at, after in _measured(ensemble, one, plausible_values(one, others)):
         low, high = np.percentile(of_interest(after), [5, 95]).tolist()
         measurements.append(Measurement(names[at], _gain(after), low, high))
     return RowExplanation(
         label=None if code is None else predictor.schema.classes.tolist()[code],
-        prediction=float(of_interest(prediction)[0]),
-        baseline=baseline,
+        prediction=float(prediction),
+        baseline=float(baseline),
         contributions={names[observed[at]]: float(shares[at]) for at in np.argsort(-np.abs(shares[:-1]))},
         gaps=float(shares[-1]),
         measure_next=sorted(measurements, key=lambda measurement: -measurement.gain),
@@ -188,24 +186,18 @@ def _balanced_sample(table: Table, n_rows: int) -> Table:
 
 def _shapley(
     predict: Callable[[Bool[np.ndarray, "subset feature"]], np.ndarray], players: np.ndarray, n_players: int
-) -> tuple[float, np.ndarray]:
-    """The prediction from nothing, and each player's mean effect when revealed in random orders.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The predictions from nothing and from all, and each player's mean effect over random orders.
 
     Each order is also run backwards, which makes the values exact for interactions of two.
     """
     n_orders = np.clip(WORK_CELLS // (2 * n_players * len(players)), FEWEST_ORDERS, MOST_ORDERS)
-    rng, effects = np.random.default_rng(0), []
-    for _ in range(n_orders):
-        forward = rng.permutation(n_players)
-        turns = np.stack([forward, n_players - 1 - forward])
-        visible = turns[:, None, players] < np.arange(n_players + 1)[:, None]
-        paths = predict(visible.reshape(-1, len(players))).reshape(2, -1)
-        effects.append(np.take_along_axis(np.diff(paths), turns, axis=1))
-    return float(paths[0, 0]), np.mean(effects, axis=(0, 1))
-
-
-def _copies(row: Table, n_rows: int) -> Table:
-    return row.take(np.zeros(n_rows, int))
+    forward = np.random.default_rng(0).permuted(np.tile(np.arange(n_players), (n_orders, 1)), axis=1)
+    turns = np.concatenate([forward, n_players - 1 - forward])
+    visible = turns[:, None, players] < np.arange(n_players + 1)[:, None]
+    paths = np.stack(np.split(predict(visible.reshape(-1, len(players))), len(turns)))
+    effects = np.diff(paths, axis=1)[np.arange(len(turns))[:, None], turns]
+    return paths[0, 0], paths[0, -1], effects.mean(axis=0)
 
 
 def _measured(
@@ -218,7 +210,7 @@ def _measured(
         some = features[start : start + FEATURES_AT_ONCE]
         values = [plausible[at][:n_values] for at in some]
         columns = np.repeat(some, list(map(len, values)))
-        table, cells = _copies(row, len(columns)), (np.arange(len(columns)), columns)
+        table, cells = row.take(np.zeros_like(columns)), (np.arange(len(columns)), columns)
         table.values[cells], table.observed[cells] = np.concatenate(values), True
         predictions = ensemble.predict(table)
         yield from ((at, predictions[columns == at]) for at in some)

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from lsam import storage
-from lsam.config import Setting
+from lsam.config import MODEL_FILE, Setting
 from lsam.data.schema import Schema
 from lsam.errors import InputError
 from lsam.estimator.blend import Blend
@@ -20,7 +20,7 @@ from lsam.store import localize
 from lsam.training import checkpoint
 
 FORMAT, VERSION = "lsam-model", 1
-DESCRIPTION, WEIGHTS = "model.json", "weights.zip"
+WEIGHTS = "weights.zip"
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,15 +57,15 @@ class Predictor:
         with storage.atomic(path) as new:
             new.mkdir()
             (new / WEIGHTS).write_bytes(weights)
-            storage.write_json(new / DESCRIPTION, FORMAT, VERSION, description)
+            storage.write_json(new / MODEL_FILE, FORMAT, VERSION, description)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
         path = localize(str(path)).expanduser()
-        for name in (DESCRIPTION, WEIGHTS):
+        for name in (MODEL_FILE, WEIGHTS):
             if not (path / name).is_file():
                 raise InputError(f"{path} is not a saved model: there is no {path / name}.")
-        saved, weights = storage.read_json(path / DESCRIPTION, FORMAT, VERSION), (path / WEIGHTS).read_bytes()
+        saved, weights = storage.read_json(path / MODEL_FILE, FORMAT, VERSION), (path / WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != saved["weights_sha256"]:
             raise InputError(f"{path / WEIGHTS} is truncated, altered or another model's; copy it again.")
         arrays = checkpoint.from_bytes(weights, str(path / WEIGHTS))
@@ -83,7 +83,7 @@ def check_destination(path: str | Path) -> Path:
     path = Path(path).expanduser()
     if path.exists():
         names = {entry.name for entry in path.iterdir()} if path.is_dir() else {path.name}
-        if names - {DESCRIPTION, WEIGHTS} or not path.is_dir() or (names and not _is_description(path)):
+        if names - {MODEL_FILE, WEIGHTS} or not path.is_dir() or (names and not _is_description(path)):
             raise InputError(f"{path} exists and is not just a saved model; choose another path.")
     parent = next(parent for parent in path.resolve().parents if parent.exists())
     if not (parent.is_dir() and os.access(parent, os.W_OK)):
@@ -92,7 +92,7 @@ def check_destination(path: str | Path) -> Path:
 
 
 def _is_description(folder: Path) -> bool:
-    file = folder / DESCRIPTION
+    file = folder / MODEL_FILE
     return file.is_file() and FORMAT.encode() in file.read_bytes()[:100]
 
 

@@ -9,6 +9,8 @@ from lsam.config import Setting
 from lsam.model.levels import find_levels
 from lsam.table import Table
 
+LONG_FIT_ROWS = 10_000  # Past this, padding costs a fit more than a compile of its own.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
@@ -31,13 +33,14 @@ class Architecture:
         """Round the default's shapes up to a few sizes. The paper's cost grows too fast for padding."""
         wide = [] if setting.is_paper else [len(levels) for levels in find_levels(table).values()]
         n_features, n_classes = table.n_features, table.n_classes
+        unit = 16 if len(table) <= LONG_FIT_ROWS else 4
         n_outputs = max(n_classes, 1)
         return cls(
             preset=setting.preset,
             d_model=setting.d_model,
             n_layers=setting.n_layers,
             n_rounds=setting.n_rounds,
-            n_features=n_features if setting.is_paper else round_up(n_features, 16),
+            n_features=n_features if setting.is_paper else round_up(n_features, unit),
             n_outputs=n_outputs if setting.is_paper or not n_classes else round_up(n_outputs, 16),
             is_regression=not n_classes,
             n_wide=round_up(len(wide), 4),

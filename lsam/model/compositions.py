@@ -4,7 +4,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from lsam.model.architecture import Architecture
@@ -29,14 +28,13 @@ class Compositions(Layer):
         values: Float[Array, "row feature"],
         observed: Bool[Array, "row feature"],
         *,
-        visible: Bool[Array, "row feature"] | None = None,
+        visible: None = None,  # It cannot tell a hidden cell from a gap, so `observed` says both.
         key: PRNGKeyArray | None = None,
     ) -> Result:
         """With a key it trains each subset that a row has whole. Without, it uses the largest."""
         (n_rows, n_features), d = values.shape, self.architecture.d_model
         bits = 1 << np.arange(n_features)
         holds = (np.arange(2**n_features)[:, None] & bits) > 0  # Subset x feature; the empty set is first.
-        observed = observed if visible is None else observed & visible
 
         x = holds[1:, :, None] * jnp.where(observed, values, 0).T
         for index, d_out in enumerate([D_HIDDEN] * self.architecture.n_layers + [d]):
@@ -50,7 +48,8 @@ class Compositions(Layer):
         hidden = jax.nn.relu(self.dense("hidden", latents.swapaxes(0, 1).reshape(d, -1), D_HIDDEN, HE))
         outputs = self.sigmoid_head(hidden, HE).T.reshape(len(holds), n_rows, 2)
         shares = jax.nn.softmax(self.weight("subset_logits", (len(holds), 1), "bias"), axis=0)
-        penalty = NORM_PENALTY * optax.tree.norm(nn.unbox(self.variables["params"]))
+        weights = jax.tree.leaves(self.variables["params"])
+        penalty = NORM_PENALTY * jnp.sqrt(sum((own**2).sum() for own in weights))
 
         largest, rows = observed @ bits, jnp.arange(n_rows)
         z = latents[largest, :, rows]

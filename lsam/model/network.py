@@ -32,7 +32,10 @@ class Network(Layer):
         visible: Bool[Array, "row feature"] | None = None,
         key: PRNGKeyArray | None = None,
     ) -> Result:
-        """Dropout is on if there is a key. A cell that is not `visible` is neither a value nor a gap."""
+        """Dropout is on if there is a key. A cell that is not `visible` is neither a value nor a gap.
+
+        One row may come with many rows of `visible`, and is then predicted from each of those subsets.
+        """
         is_paper = self.architecture.is_paper
         encoder = transformer.TransformerEncoder if is_paper else pooling.PoolingEncoder
         drop_logits = self.weight("drop_logits", values.shape[1:], "drop")
@@ -44,7 +47,8 @@ class Network(Layer):
         if visible is not None:
             keep, observed = jnp.where(visible.T, keep, 0), observed & visible
         # A zero attention weight is not enough: 0 * NaN is NaN, and it would reach every gradient.
-        values = jnp.where(observed, values, 0)
+        is_shared = len(values) < len(observed) and not is_paper
+        values = jnp.where(observed.any(axis=0) if is_shared else observed, values, 0)
         z, hidden, penalty = encoder(self.architecture, self.dtype, name="encoder")(
             constants, values.T, observed.T, keep, drop_logits
         )

@@ -106,6 +106,10 @@ class PoolingEncoder(Layer):
         scale: Float[Array, "feature slot"],
         weights: Float[Array, "feature row"],
     ) -> Float[Array, "d row"]:
-        weighted = (basis * weights[:, None]).reshape(scale.size, -1)
         kernel = self.weight(f"values{index}", (self.architecture.d_model, scale.size), "embedding", 0.3)
+        if basis.shape[-1] < weights.shape[-1]:  # Subsets of one row share its embeddings.
+            return matmul(
+                jnp.einsum("dfs,fs->df", kernel.reshape(-1, *scale.shape), scale * basis[..., 0]), weights
+            )
+        weighted = (basis * weights[:, None]).reshape(scale.size, -1)
         return matmul((kernel * scale.ravel()).astype(self.dtype), weighted.astype(self.dtype))

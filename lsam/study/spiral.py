@@ -114,7 +114,7 @@ def measure(model: Ensemble, spiral: Table) -> Record:
     """Distances are means over the training rows of class 1, and are named by their two subsets."""
     train, test = spiral.take(slice(N_TRAIN)), spiral.take(slice(N_FITTED, None))
     z = {
-        subset: model.latent(train, np.tile([name in subset for name in "1234"], (len(train), 1)))
+        subset: model.latent(replace(train, observed=train.observed & [name in subset for name in "1234"]))
         for subset in (base + added for base in BASES for added in ("", "3", "4"))
     }
     pairs = [("", base) for base in BASES if base] + [(b, b + added) for b in BASES for added in "34"]

@@ -83,5 +83,19 @@ def test_every_subset_of_features_gives_probabilities(ensemble, member, table):
 def test_only_the_default_tells_a_gap_from_a_dropped_feature(ensemble, table):
     rows = replace(table.take(slice(32)), observed=np.ones((32, 5), bool))
     kept = np.broadcast_to(np.arange(5) != 2, (32, 5))
-    as_gap, as_dropped = ensemble.predict(replace(rows, observed=kept)), ensemble.predict(rows, visible=kept)
-    assert np.array_equal(as_gap, as_dropped) == ensemble.parts[0].setting.is_paper
+    as_gap = ensemble.predict(replace(rows, observed=kept))
+    as_dropped = np.concatenate(list(ensemble.predict_subsets(rows, kept[:1])))
+    assert np.allclose(as_gap, as_dropped, atol=1e-5) == ensemble.parts[0].setting.is_paper
+
+
+@pytest.mark.parametrize("n_subsets", [20, 300])
+def test_subsets_that_share_a_row_give_what_copies_of_the_row_give(n_subsets, table):
+    """With no flags, to hide a cell is to make it a gap."""
+    setting = make_setting("default", {"steps": 50, "n_rounds": 2, "missing_flags": False})
+    ensemble, rows = fit_ensemble(table, [setting], seed=0, n_folds=1), table.take(slice(13))
+    subsets = np.random.default_rng(0).random((n_subsets, 5)) < 0.6
+    copies = rows.take(np.repeat(np.arange(13), n_subsets))
+    expected = ensemble.predict(replace(copies, observed=copies.observed & np.tile(subsets, (13, 1))))
+    np.testing.assert_allclose(
+        np.concatenate(list(ensemble.predict_subsets(rows, subsets))), expected, atol=1e-5
+    )
