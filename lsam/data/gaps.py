@@ -1,6 +1,8 @@
 """Hide observed values at random (MCAR), by another column (MAR), or by their own size (MNAR)."""
 
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +11,7 @@ from jaxtyping import Float
 
 from lsam.data.dataset import Dataset
 from lsam.data.encoding import fit_schema
+from lsam.data.schema import Schema
 from lsam.data.spool import Spool
 from lsam.errors import InputError
 from lsam.plugins import is_plugin, load_plugin
@@ -52,25 +55,41 @@ def with_gaps(
     if mechanism == "none" or not (rate and column_share):
         return dataset, 0.0
     schema = fit_schema(dataset)
-
-    def read(index: int) -> np.ndarray:
-        column, numbers = schema.used[index], np.empty(len(dataset))
-        for span, batch in dataset.features.batches(names=[column.name]):
-            numbers[span] = column.read(batch[0], dataset.options, rows=dataset.file_rows[span])
-        return numbers
-
     exposed = np.zeros(len(dataset), bool)
     exposed[slice(None) if only_rows is None else only_rows] = True
     masks, n_hidden, n_observed = {}, 0, 0
     rng = np.random.default_rng(seed)
     chosen = _choose(len(schema.features), mechanism, column_share, rng)
     draw = _plugged if is_plugin(mechanism) else _built_in
-    for index, rows, hidden in draw(read, schema.n_levels, mechanism, chosen, rate, rng):
-        hidden = hidden & exposed
-        masks[schema.features[index]] = pa.array(hidden)  # A bit a row.
-        n_hidden, n_observed = n_hidden + int(hidden.sum()), n_observed + int(exposed[rows].sum())
+    needed = (
+        range(len(schema.features)) if is_plugin(mechanism) or needs_driver(mechanism) else chosen.tolist()
+    )
+    with _by_column(dataset, schema, needed) as read:
+        for index, rows, hidden in draw(read, schema.n_levels, mechanism, chosen, rate, rng):
+            hidden = hidden & exposed
+            masks[schema.features[index]] = pa.array(hidden)  # A bit a row.
+            n_hidden, n_observed = n_hidden + int(hidden.sum()), n_observed + int(exposed[rows].sum())
     features = Spool.of(_hide(batch, masks, span) for span, batch in dataset.features.batches())
     return replace(dataset, features=features), float(n_hidden / max(n_observed, 1))
+
+
+@contextmanager
+def _by_column(dataset: Dataset, schema: Schema, indices: Sequence[int]) -> Iterator[Read]:
+    """These features, laid end to end on disk in one pass. Opening a batch costs all its columns."""
+    starts = {index: at * len(dataset) for at, index in enumerate(indices)}
+    with tempfile.TemporaryFile() as file:
+        for span, batch in dataset.features.batches():
+            for index, start in starts.items():
+                column = schema.used[index]
+                numbers = column.read(batch[column.name], dataset.options, rows=dataset.file_rows[span])
+                file.seek(8 * (start + span.start))
+                file.write(np.ascontiguousarray(numbers, float).data)
+
+        def read(index: int) -> np.ndarray:
+            file.seek(8 * starts[index])
+            return np.fromfile(file, float, len(dataset))
+
+        yield read
 
 
 def _choose(n_features: int, mechanism: str, column_share: float, rng: np.random.Generator) -> np.ndarray:

@@ -17,15 +17,15 @@ from lsam.data.header import SEARCH_ROWS, Layout, Row, find_layout, locate_heade
 from lsam.data.options import MAX_CELL_CHARACTERS, ReadOptions, check_names
 from lsam.errors import InputError
 
-HEAD_BYTES = 2**20  # What the encoding, the separator and the header are judged by.
+HEAD_BYTES = 2**20  # What the separator and the header are judged by.
 BLOCK_BYTES = 2**22
 SEPARATORS = "\t;|, "  # Where two fit alike, the later is the likelier to be part of the cells.
 
 
 def read_text(path: Path, options: ReadOptions, expect: Sequence[str]) -> Iterator[pa.Table]:
     with _open_bytes(path) as file:
-        start, is_long = file.read(HEAD_BYTES), bool(file.read(1))
-    encoding = options.encoding or _encoding(start, is_long, path)
+        is_long = len(file.read(HEAD_BYTES + 1)) > HEAD_BYTES
+    encoding = options.encoding or _encoding(path)
     try:
         with _open_text(path, encoding) as file:
             head = file.readlines(HEAD_BYTES)
@@ -51,10 +51,16 @@ def _open_text(path: Path, encoding: str) -> TextIO:
     return io.TextIOWrapper(_open_bytes(path), encoding, newline="")
 
 
-def _encoding(start: bytes, is_long: bool, path: Path) -> str:
+def _encoding(path: Path) -> str:
+    """Judged by the first block that is not plain ASCII, which all the encodings spell alike."""
+    with _open_bytes(path) as file:
+        blocks = iter(lambda: file.read(HEAD_BYTES), b"")
+        if not (start := next((own for own in blocks if not own.isascii() or b"\0" in own), None)):
+            return "utf_8"
+        start += file.read(4)
     from charset_normalizer import from_bytes
 
-    end = len(start)
+    end, is_long = len(start), len(start) > HEAD_BYTES + 3
     while is_long and end > 2 and start[end - 1] >= 0x80:  # Do not end inside a character.
         end -= 2
     match = from_bytes(start[:end], cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=10).best()

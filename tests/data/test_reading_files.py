@@ -222,9 +222,9 @@ def test_a_late_windows_character_is_never_misread(write, monkeypatch, separator
     monkeypatch.setattr(text, "HEAD_BYTES", 1000)
     monkeypatch.setattr(text, "BLOCK_BYTES", 2000)
     path = write(("town,y\n" + "Basel,1\n" * n_rows + "Zürich,0\n").replace(",", separator).encode("cp1252"))
+    assert read_file(path, expect=["y"])["town"][-1].as_py() == "Zürich"
     with pytest.raises(InputError, match="--encoding"):
-        read_file(path, expect=["y"])
-    assert read_file(path, ReadOptions(encoding="cp1252"), expect=["y"])["town"][-1].as_py() == "Zürich"
+        read_file(path, ReadOptions(encoding="utf-8"), expect=["y"])
 
 
 def test_rows_without_a_header_are_text_whatever_the_extension(tmp_path):
