@@ -10,6 +10,7 @@ from lsam.errors import InputError
 # Raise this when a setting comes to train another model: studies then compute their cells again.
 REVISION = 1
 SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION = "settings.json", "lsam-settings", 1  # What a search finds.
+MODEL_FILE = "model.json"  # Describes a saved model, and vouches for its weights.
 OPTIMIZERS = ("adam", "adabelief", "sgd")
 CHOICES = {"optimizer": OPTIMIZERS, "precision": ("auto", "float32", "bfloat16")}
 POSITIVE = ("d_model", "n_rounds", "steps", "learning_rate", "gain", "drop_prior")

@@ -2,8 +2,12 @@
 
 import pkgutil
 from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
+from lsam import storage
 from lsam.errors import InputError
 
 
@@ -19,6 +23,19 @@ def load_plugin(kind: str, path: str) -> Callable[..., Any]:
     if not callable(found):
         raise InputError(f"The {kind} {path!r} must be a class or a function.")
     return found
+
+
+def fingerprints(*names: str) -> list[str]:
+    """For each plug-in among the names, a digest of its module's file and its package's version."""
+    return [_fingerprint(name) for name in names if is_plugin(name)]
+
+
+@cache
+def _fingerprint(path: str) -> str:
+    named = path.partition(":")[0]
+    modules = [import_module(name) for name in (named, load_plugin("plug-in", path).__module__ or named)]
+    files = [storage.file_digest(Path(file)) for own in modules if (file := getattr(own, "__file__", None))]
+    return storage.digest(files, str(getattr(import_module(named.partition(".")[0]), "__version__", "")))
 
 
 def make_estimator(kind: str, path: str, setting: dict[str, Any], seed: int = 0) -> Any:

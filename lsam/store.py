@@ -1,7 +1,6 @@
 """A folder of whole files, on a local disk, a shared mount, S3, or any other PyArrow file system."""
 
 import atexit
-import os
 import re
 import shutil
 import tempfile
@@ -97,7 +96,7 @@ class Store:
         base = self._path(folder)
         selector = fs.FileSelector(base, recursive=recursive, allow_not_found=True)
         found = self._try("read", lambda: self.fs.get_file_info(selector))
-        names = {os.path.relpath(info.path, base): info.size for info in found if info.is_file}
+        names = {info.path.removeprefix(f"{base}/"): info.size for info in found if info.is_file}
         return {name: size for name, size in names.items() if ".tmp/" not in name}
 
     def upload(self, source: Path, folder: str, last: str) -> None:

@@ -75,7 +75,7 @@ def _run(plan: Plan, records: Records, args: argparse.Namespace, started: float)
 
 def _conclude(results: Results, records: Records, code: int) -> int:
     if code != INTERRUPTED:
-        print_failures(status(records)["failures"], sys.stderr)
+        print_failures(status(records, results)["failures"], sys.stderr)
     if not results.n_missing:
         return 0
     n_failed = len(results.failures)

@@ -1,6 +1,7 @@
 """The parser, and how every command reports notes and failures."""
 
 import argparse
+import gc
 import logging
 import os
 import sys
@@ -31,6 +32,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, Commands]:
 def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) -> int:
     """Run the command in `argv`, by default the process's own, and return its exit status."""
     args = parser.parse_args(argv)
+    gc.set_threshold(50_000)  # At Python's own, collecting during JAX's import is a tenth of a short run.
     try:
         with _notes_to_stderr() as args.notes:  # A page repeats them, since it is read on its own.
             code = args.handler(args)
@@ -65,7 +67,7 @@ def _notes_to_stderr() -> Iterator[list[str]]:
     logger, handler = logging.getLogger("lsam"), _Notes()
     level, propagate = logger.level, logger.propagate
     logger.setLevel(logging.INFO)
-    logger.propagate = False  # absl gives the root logger a handler, which would repeat every note.
+    logger.propagate = False  # A library may give the root logger a handler, which would repeat every note.
     logger.addHandler(handler)
     try:
         yield handler.said

@@ -32,12 +32,13 @@ def add_command(commands: Commands) -> None:
 def show(args: argparse.Namespace) -> None:
     from lsam.store import Store
     from lsam.study.records import Records
-    from lsam.study.results import status
+    from lsam.study.results import Results, status
 
     records = Records(Store(args.folder, patience=0))
-    state = status(records)
+    results = Results.read(records)
+    state = status(records, results)
     if args.tensorboard:
-        _write_curves(records, Path(args.tensorboard).expanduser())
+        _write_curves(records, results, Path(args.tensorboard).expanduser())
     if args.json:
         print(json.dumps(state, indent=1))
         return
@@ -106,15 +107,15 @@ def _name(labels: dict[str, Any]) -> str:
     return " ".join([*parts, f"fold {labels['fold']}"])
 
 
-def _write_curves(records: Records, folder: Path) -> None:
+def _write_curves(records: Records, results: Results, folder: Path) -> None:
     """A TensorBoard run for each trial, whose one file the next export replaces."""
     from tensorboardX.proto.event_pb2 import Event
     from tensorboardX.record_writer import RecordWriter
     from tensorboardX.summary import scalar
 
-    from lsam.study.results import Results, read_trials
+    from lsam.study.results import read_trials
 
-    for search, trials in read_trials(records, Results.read(records).outline):
+    for search, trials in read_trials(records, results.outline):
         for trial in (trial for trial in trials if "curve" in trial):
             run = folder / re.sub(r"[^\w-]+", "_", _name(search["labels"])) / str(trial["number"])
             run.mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ from lsam.errors import StorageError
 from lsam.methods import checkpoints
 from lsam.methods.registry import get_method
 from lsam.study.folds import Fold
-from lsam.study.jobs import Cell, Choose, FinalModel, Job, Message, Prepare, Trial, cost
+from lsam.study.jobs import Cell, Choose, FinalModel, Job, Message, Prepare, Trial, checkpoint_prefix, cost
 from lsam.study.plan import CellPlan, Plan, SearchPlan
 from lsam.study.records import Record, Records
 from lsam.study.search import Search
@@ -30,8 +30,7 @@ class Agenda:
         self._open: dict[bool, deque[Search]] = {True: deque(), False: deque()}
         self._searches: dict[str, Search] = {}
         self._waiters: dict[str, list[Waiter]] = defaultdict(list)
-        self._sizes = records.sizes("cells")
-        self._cells = records.get_many(cell.name for cell in plan.cells if f"{cell.name}.json" in self._sizes)
+        self._cells = records.get_cells(cell.name for cell in plan.cells)
         self._winners = records.get_many(search.winner for search in plan.searches.values())
         self._failures = set(records.sizes("failures"))
         self._prepared = {f"folds/{name[:-5]}" for name in records.store.sizes("folds", recursive=False)}
@@ -85,9 +84,7 @@ class Agenda:
 
     def sweep(self) -> None:
         """Delete the checkpoints of this study's jobs that a killed driver had no time to."""
-        own = tuple(
-            name.replace("/", "-") for name in (*self.plan.searches, *(c.name for c in self.plan.cells))
-        )
+        own = tuple(map(checkpoint_prefix, (*self.plan.searches, *(cell.name for cell in self.plan.cells))))
         for name in self.records.store.sizes(checkpoints.FOLDER):
             if name.startswith(own):
                 self.records.store.delete(f"{checkpoints.FOLDER}/{name}")
@@ -131,7 +128,7 @@ class Agenda:
             return
         settings = self._winners[cell.search.winner]["settings"] if cell.search else cell.defaults
         stored = self._cells.get(cell.name)
-        if stored and stored["settings"] == settings and self.records.is_whole(stored, self._sizes):
+        if stored and stored["settings"] == settings:
             self.n_cells_left -= 1
             return
         kind = partial(FinalModel, roles=cell.roles) if cell.roles else Cell

@@ -41,11 +41,13 @@ class Fold:
     corrupt: str = "all"
     imputer: str = "none"
     balanced: bool = False
+    code: tuple[str, ...] = ()  # The fingerprints of a plugged-in mechanism and imputer.
 
     @cached_property
     def name(self) -> str:
         """Of the stored shards, which balancing leaves as they are."""
-        return f"folds/{storage.digest({k: v for k, v in asdict(self).items() if k != 'balanced'})}"
+        fields = {name: value for name, value in asdict(self).items() if name not in ("balanced", "code")}
+        return f"folds/{storage.digest(fields, *self.code)}"
 
 
 def outer_splits(dataset: Dataset, n_folds: int, seed: int) -> list[Split]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lsam import metrics, storage
-from lsam.config import SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION
+from lsam.config import MODEL_FILE, SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION
 from lsam.data.schema import Schema
 from lsam.errors import InputError, StorageError
 from lsam.estimator.blend import choose
@@ -29,6 +29,10 @@ CLOCKS = {"seconds": time.perf_counter, "cpu_seconds": time.process_time}
 
 # What a job tells the driver. The last one has "done", and one of "record", "error", "halt" or "paused".
 Message = dict[str, Any]
+
+
+def checkpoint_prefix(name: str) -> str:
+    return name.replace("/", "-")
 
 
 def cost(message: Message) -> Record:
@@ -105,7 +109,7 @@ class Job:
 
     @property
     def checkpoint(self) -> str:
-        return self.name.replace("/", "-")
+        return checkpoint_prefix(self.name)
 
     def run(self, worker: Worker, checkpoints: Checkpoints) -> Iterator[Message]:
         raise NotImplementedError
@@ -199,7 +203,7 @@ class FinalModel(Training):
     roles: dict[str, str | None] = field(repr=False)
 
     def run(self, worker: Worker, checkpoints: Checkpoints) -> Iterator[Message]:
-        from lsam.estimator.predictor import DESCRIPTION, Predictor
+        from lsam.estimator.predictor import Predictor
 
         method, store = get_method(self.method), worker.records.store
         assert isinstance(method, Attention)
@@ -214,7 +218,7 @@ class FinalModel(Training):
         else:
             with tempfile.TemporaryDirectory() as scratch:
                 predictor.save(scratch)
-                store.upload(Path(scratch), MODEL, last=DESCRIPTION)
+                store.upload(Path(scratch), MODEL, last=MODEL_FILE)
         store.write(SETTINGS_FILE, storage.to_json(SETTINGS_FORMAT, SETTINGS_VERSION, {"settings": settings}))
         marks = worker.records.model_marks()
         yield {"record": {"settings": settings, "values": ensemble.scores, "model": marks}}

@@ -21,6 +21,7 @@ from lsam.data.splits import MAX_CROSS_VALIDATED, N_FOLDS
 from lsam.errors import InputError
 from lsam.methods.protocol import Choices, Size, Space
 from lsam.methods.registry import get_method
+from lsam.plugins import fingerprints
 from lsam.study.file import Study
 from lsam.study.folds import Fold, outer_splits
 from lsam.study.records import Record
@@ -36,6 +37,7 @@ UNTOUCHED: Record = {
     "column_share": 0.0,
     "corrupt": "all",
     "imputer": "none",
+    "code": (),
 }
 LIBRARIES = ("lsam", "jax", "lightgbm", "miceforest", "scikit-learn", "optuna", "numpy", "pyarrow", "ray")
 
@@ -53,8 +55,8 @@ class Learner:
 
     @property
     def key(self) -> tuple[Any, ...]:
-        balanced = ["balanced"] * self.fold.balanced
-        return REVISION, self.fold.name, self.method, self.defaults, self.inner_folds, *balanced
+        extras = ["balanced"] * self.fold.balanced + fingerprints(self.method)
+        return REVISION, self.fold.name, self.method, self.defaults, self.inner_folds, *extras
 
     @property
     def seconds(self) -> float:
@@ -233,4 +235,6 @@ def _conditions(study: Study, name: str, schema: Schema) -> list[Record]:
         for rate, share, imputer in product(study.gap_rate, study.column_share, study.imputers):
             gaps = {"missingness": mechanism, "gap_rate": rate, "column_share": share}
             conditions.append(gaps | {"corrupt": study.corrupt, "imputer": imputer})
-    return conditions
+    return [
+        own | {"code": tuple(fingerprints(own.get("missingness", ""), own["imputer"]))} for own in conditions
+    ]

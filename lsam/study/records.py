@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lsam import storage
+from lsam.config import MODEL_FILE
 from lsam.errors import DamagedError
 from lsam.store import Store
 
@@ -38,8 +39,10 @@ class Records:
     def get_many(self, names: Iterable[str]) -> dict[str, Record]:
         """Those that exist."""
         names = list(names)
-        with ThreadPoolExecutor(1 if self.store.local else 16) as pool:
-            found = zip(names, pool.map(self.get, names), strict=True)
+        with ThreadPoolExecutor(16) as pool:
+            found = zip(
+                names, map(self.get, names) if self.store.local else pool.map(self.get, names), strict=True
+            )
             return {name: record for name, record in found if record is not None}
 
     def sizes(self, folder: str) -> dict[str, int]:
@@ -50,6 +53,12 @@ class Records:
         return self.get_many(
             name.removesuffix(".json") for name in self.sizes(folder) if name.endswith(".json")
         )
+
+    def get_cells(self, names: Iterable[str]) -> dict[str, Record]:
+        """Those that exist, with their predictions or their model whole."""
+        sizes = self.sizes("cells")
+        stored = self.get_many(name for name in names if f"{name}.json" in sizes)
+        return {name: record for name, record in stored.items() if self.is_whole(record, sizes)}
 
     def put_arrays(self, name: str, **arrays: Any) -> Record:
         """Returns what a record needs to find them, and to tell from a listing that they are whole."""
@@ -67,7 +76,7 @@ class Records:
 
     def model_marks(self) -> Record:
         """What tells the folder's model from another, which a later search may have left there."""
-        description = self.store.read(f"{MODEL}/model.json") or b""
+        description = self.store.read(f"{MODEL}/{MODEL_FILE}") or b""
         return {"files": self.store.sizes(MODEL), "description": hashlib.sha256(description).hexdigest()}
 
     def is_whole(self, record: Record, sizes: dict[str, int]) -> bool:

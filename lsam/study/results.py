@@ -31,16 +31,13 @@ class Results:
     def read(cls, records: Records, outline: Record | None = None) -> Self:
         if not (outline := outline or records.get(PLAN)):
             raise InputError(f"{records.store} holds no study: {PLAN}.json is missing or damaged.")
-        sizes, failed = records.sizes("cells"), records.get_folder("failures")
-        stored = records.get_many(
-            cell["name"] for cell in outline["cells"] if f"{cell['name']}.json" in sizes
-        )
+        stored = records.get_cells(cell["name"] for cell in outline["cells"])
+        failed = records.get_folder("failures")
         winners = records.get_many(search["winner"] for search in outline["searches"])
         cells, used, failures = [], [], []
         for cell in outline["cells"]:
             record, winner = stored.get(cell["name"]), winners.get(cell["winner"], {})
-            current = record and (not cell["winner"] or record["settings"] == winner.get("settings"))
-            if record and current and records.is_whole(record, sizes):
+            if record and (not cell["winner"] or record["settings"] == winner.get("settings")):
                 spent = {
                     name: round(record[name], 3) for name in ("seconds", "cpu_seconds") if name in record
                 }
@@ -96,8 +93,8 @@ def read_trials(records: Records, outline: Record) -> list[tuple[Record, list[Re
     ]
 
 
-def status(records: Records) -> Record:
-    results = Results.read(records)
+def status(records: Records, results: Results | None = None) -> Record:
+    results = results or Results.read(records)
     searches, failures, states = [], list(results.failures), Counter[str]()
     for search, trials in read_trials(records, results.outline):
         own = Counter(trial["state"] for trial in trials) + Counter(waiting=search["n_trials"] - len(trials))

@@ -3,6 +3,7 @@
 import errno
 import json
 import shutil
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pandas as pd
 import pytest
 from samples import QUICK, make_frame, run_here, write_table
 
+from lsam import plugins
 from lsam.data.sources import Source
 from lsam.errors import StorageError
 from lsam.store import Store
@@ -336,3 +338,16 @@ def test_a_study_of_format_version_1_is_reused_whole_and_reported(tmp_path):
     assert len(before) == 4 and main(["report", str(tmp_path / "out")]) == 0
     assert not run_here(plan_grid(read_study(tmp_path / "study.toml"), tmp_path), tmp_path / "out")
     assert [cell["nll"] for cell in scores(tmp_path / "out")] == [cell["nll"] for cell in before]
+
+
+@pytest.mark.parametrize(("key", "name"), [("methods", "mine:Method"), ("imputers", "mine:Imputer")])
+def test_an_edited_plug_in_leaves_no_stale_cell(table, tmp_path, monkeypatch, key, name):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "mine", raising=False)
+    code = "from sklearn.dummy import DummyClassifier as Method\n"
+    code += "from sklearn.impute import KNNImputer as Imputer\n"
+    for text, n_cells in ((code, 2), (code, 0), (code + "k = 3", 2)):
+        (tmp_path / "mine.py").write_text(text)
+        plugins._fingerprint.cache_clear()
+        plan = make_plan(table, trials=0, missingness=["mcar"], **{key: [name]})
+        assert kinds(run_here(plan, tmp_path / "out"))["Cell"] == n_cells
