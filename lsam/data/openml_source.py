@@ -92,16 +92,33 @@ def _answer(request: str, server: str, *args: str) -> None:
         found = openml.datasets.list_datasets(tag=args[0] or None, output_format="dataframe")
         print(found.to_json(orient="records"))
     else:
-        _keep(openml.datasets.get_dataset(int(args[0]), download_data=True), args[1])
+        _keep(*_fetch(int(args[0])), args[1])
 
 
-def _keep(dataset: Any, path: str) -> None:
+def _fetch(number: int) -> tuple[Any, pa.Table]:
+    """A table's description and rows: from its ARFF file, or else from its Parquet copy.
+
+    The client prefers the copy, but fetches it over plain HTTP, with no checksum, and waits five minutes
+    where that port is filtered. The copy's types may also differ from those that the ARFF file declares.
+    """
+    import openml
+
+    os.environ["OPENML_SKIP_PARQUET"] = "true"
+    try:
+        dataset = openml.datasets.get_dataset(number, download_data=True)
+        return dataset, read_file(str(dataset.data_file))
+    except (openml.exceptions.PyOpenMLError, InputError):
+        os.environ["OPENML_SKIP_PARQUET"] = "false"
+        dataset = openml.datasets.get_dataset(number, download_data=True)
+        return dataset, read_file(str(dataset.parquet_file or dataset.data_file))
+
+
+def _keep(dataset: Any, table: pa.Table, path: str) -> None:
     about = {
         "name": dataset.name,
         "target": dataset.default_target_attribute or "target",
         "ignored": [*(dataset.ignore_attribute or []), *filter(None, [dataset.row_id_attribute])],
     }
-    table = read_file(str(dataset.parquet_file or dataset.data_file))
     with storage.atomic(Path(path)) as new:
         pq.write_table(
             table.replace_schema_metadata({"openml": json.dumps(about)}), new, write_page_checksum=True
