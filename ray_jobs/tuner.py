@@ -77,6 +77,7 @@ class Dispatcher(Searcher):
         self.agenda, self.site, self.on_tick = agenda, site, on_tick
         self.resources = {True: accelerated, False: Resources(accelerated.cpus)}
         self.live: dict[str, Order] = {}
+        self._returned: list[Order] = []
         self._busy = Counter[Resources]()
         self._limits: dict[Resources, int] = {}
         self._halt: StorageError | None = None
@@ -92,6 +93,9 @@ class Dispatcher(Searcher):
             raise _Overdue
         if self.agenda.finished or overdue > 0:
             return None if self.live else Searcher.FINISHED
+        if self._returned:
+            self.live[trial_id] = order = self._returned.pop()
+            return {"order": order}
         if time.monotonic() - self._counted > RECOUNT_SECONDS:
             on_cards, free = self.resources[True], ray.available_resources().get("GPU", 0)
             self._limits = queue_limits(on_cards, list(live_nodes().values()), self._busy[on_cards], free)
@@ -115,8 +119,13 @@ class Dispatcher(Searcher):
             self._busy[self.live.pop(trial_id).resources] -= 1
         return is_over
 
+    def take_back(self, trial_id: str) -> None:
+        """Hand this trial's job out again, as a new trial."""
+        if order := self.live.pop(trial_id, None):
+            self._returned.append(order)
+
     def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
-        if trial_id not in self.live:  # The scheduler has stopped it.
+        if trial_id not in self.live:  # The scheduler has stopped it, or given its job back.
             return
         reason = f"Its worker died {MAX_RESTARTS + 1} times: it crashes, or runs out of memory."
         crash = {"error": reason, "checkpoints": []}
@@ -134,6 +143,11 @@ class Relay(FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict) -> str:
         is_over = self.dispatcher.hear(trial.trial_id, result["message"][0])
         return TrialScheduler.STOP if is_over else TrialScheduler.CONTINUE
+
+    def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
+        """Tune gives up on a pending trial, whatever restarts it has left, if its reused actor dies."""
+        if trial.status == trial.PENDING and trial.should_recover():
+            self.dispatcher.take_back(trial.trial_id)
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
         """Tune starts pending trials by itself; FIFO would scan every trial so far, on every turn."""
