@@ -18,8 +18,10 @@ def is_plugin(name: str) -> bool:
 def load_plugin(kind: str, path: str) -> Callable[..., Any]:
     try:
         found = pkgutil.resolve_name(path)
-    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
-        raise InputError(f"The {kind} {path!r} cannot be imported: {error}.") from None
+    except Exception as error:  # The user's code may raise anything.
+        raise InputError(
+            f"The {kind} {path!r} cannot be imported: {type(error).__name__}: {error}."
+        ) from None
     if not callable(found):
         raise InputError(f"The {kind} {path!r} must be a class or a function.")
     return found
@@ -40,10 +42,11 @@ def _fingerprint(path: str) -> str:
 
 def make_estimator(kind: str, path: str, setting: dict[str, Any], seed: int = 0) -> Any:
     """A scikit-learn estimator, with our seed wherever it leaves one open."""
+    factory = load_plugin(kind, path)
     try:
-        estimator = load_plugin(kind, path)(**setting)
-    except TypeError as error:
-        raise InputError(f"{path} cannot make an estimator: {error}.") from None
+        estimator = factory(**setting)
+    except Exception as error:
+        raise InputError(f"{path} cannot make an estimator: {type(error).__name__}: {error}.") from None
     if not hasattr(estimator, "fit"):
         raise InputError(f"{path} makes a {type(estimator).__name__}, which has no fit method.")
     for name, value in getattr(estimator, "get_params", dict)().items():

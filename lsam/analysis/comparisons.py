@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lsam.analysis import plots
-from lsam.analysis.ranks import Ranking, wins
+from lsam.analysis.ranks import ALPHA, Ranking, wins
 from lsam.analysis.scores import Condition, Metric, Scores, label
 from lsam.analysis.section import Rounded, Section, p_value
 
@@ -59,6 +59,7 @@ def _ranks(
     merits = metric.sign * table
     rows = [
         [
+            at + 1,
             label(contender),
             Rounded(rank, ".2f", rank == ranking.mean_ranks.min()),
             Rounded(table[contender].mean(), ".4f"),
@@ -71,14 +72,24 @@ def _ranks(
                     p_value(ranking.holm.iloc[0, at]),
                 )
             ),
+            ", ".join(map(str, 1 + np.flatnonzero(ranking.holm.iloc[at] < ALPHA))),
         ]
         for at, (contender, rank) in enumerate(ranking.mean_ranks.items())
     ]
     text = (
         f"Over {ranking.n_tables} tables; Friedman's p is {p_value(ranking.friedman)}. Rank 1 is best, and a "
-        f"bar joins contenders that a test cannot tell apart at 5%. The last columns compare with {first}."
+        f"bar spans contenders of which no two differ at 5%. Wins and p-values compare with {first}."
     )
-    header = ["contender", "mean rank", "mean", f"{first} wins / ties / loses", "p, Nemenyi", "p, Wilcoxon"]
+    header = [
+        "no.",
+        "contender",
+        "mean rank",
+        "mean",
+        f"{first} wins / ties / loses",
+        "p, Nemenyi",
+        "p, Wilcoxon",
+    ]
+    header.append("differs by Wilcoxon from no.")
     draw = partial(plots.critical_differences, ranking, scores.methods)
     return Section(f"Ranks by {what}", text, header, rows, draw, f"{name}-ranks", condition.title)
 
@@ -126,10 +137,9 @@ def by_rate(scores: Scores) -> Iterator[Section]:
 
 
 def _curve(scores: Scores, cells: pd.DataFrame, metric: Metric) -> pd.DataFrame:
-    """Rate x contender. With no gaps an imputer does nothing, so a method's lines start together."""
+    """Rate x contender."""
     cells = cells.dropna(subset=metric.column)
-    start = cells[["method", "imputer"]].drop_duplicates().merge(scores.untouched.drop(columns="imputer"))
-    both = pd.concat([start[start["dataset"].isin(cells["dataset"])], cells])
+    both = pd.concat([scores.before_gaps(cells), cells])
     folds = both.pivot(
         index=["dataset", "fold"], columns=["gap_rate", "method", "imputer"], values=metric.column
     )

@@ -23,14 +23,14 @@ def _colours(methods: Sequence[str]) -> dict[str, str]:
 
 
 def critical_differences(ranking: Ranking, methods: Sequence[str], figure: Figure) -> None:
-    """A bar joins contenders that a test cannot tell apart. The best is on the left."""
+    """A bar spans contenders of which no two differ. The best is on the left."""
     ranks, colours = ranking.mean_ranks, _colours(methods)
     figure.set_size_inches(8, 2 * (0.9 + 0.11 * len(ranks)) + 0.5 * (len(ranks) > 2))
     # Without Friedman's consent, Nemenyi's test is not asked.
     nemenyi = ranking.nemenyi.to_numpy().clip(min=ranking.friedman >= ALPHA)
     tests = {
         f"Friedman and Nemenyi (critical difference {ranking.critical_difference:.2f})": nemenyi,
-        "Wilcoxon and Holm": ranking.holm.to_numpy(),
+        "Wilcoxon and Holm": _least_between(ranking.holm.to_numpy(), ranks.to_numpy()),
     }
     panes = figure.subplots(2, gridspec_kw={"hspace": 0.12})
     for axes, (title, p_values) in zip(panes, tests.items(), strict=True):
@@ -54,6 +54,16 @@ def critical_differences(ranking: Ranking, methods: Sequence[str], figure: Figur
         axes.xaxis.set_major_locator(MaxNLocator(7))
         axes.spines["top"].set_visible(True)
         axes.grid(False)
+
+
+def _least_between(p_values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """For each pair, the least p-value among all who rank from one to the other: a bar passes them too."""
+    least = np.empty_like(p_values)
+    for pair in np.ndindex(least.shape):
+        ends = ranks[list(pair)]
+        between = (ends.min() <= ranks) & (ranks <= ends.max())
+        least[pair] = 1 if pair[0] == pair[1] else p_values[np.ix_(between, between)].min()
+    return least
 
 
 def loss_by_rate(curves: Mapping[str, pd.DataFrame], methods: Sequence[str], figure: Figure) -> None:

@@ -25,7 +25,8 @@ def beside(results: Results, records: Records, published: Scores) -> Section:
     theirs = theirs.groupby(["dataset", "method"]).mean()
     folds = defaultdict(list)
     for cell, record in zip(results.cells, results.records, strict=True):
-        key = cell["dataset"], cell["method"].removesuffix("-paper")
+        key = cell["dataset"], cell["method"]
+        key = key if key in theirs.index else (key[0], key[1].removesuffix("-paper"))
         is_untouched = cell["missingness"] == cell["imputer"] == "none" and "accuracy" in cell
         if is_untouched and key in theirs.index and (arrays := records.get_arrays(record)):
             loss = paper_nll(arrays["predictions"], arrays["labels"])

@@ -11,6 +11,7 @@ from scipy import stats
 
 ALPHA = 0.05
 MIN_TABLES = 2
+MAX_PERMUTED_TABLES = 13  # Up to here, SciPy would meet a tie with a slow permutation test.
 TIE_DECIMALS = 9  # Means of equal scores may differ by rounding.
 
 
@@ -32,9 +33,14 @@ class Ranking:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)  # Contenders that tie everywhere give 0 / 0.
             nemenyi = scikit_posthocs.posthoc_nemenyi_friedman(columns.T).to_numpy()
-            holm = scikit_posthocs.posthoc_wilcoxon(list(columns), p_adjust="holm").to_numpy()
-            # With two contenders, Friedman's test is Nemenyi's.
-            friedman = stats.friedmanchisquare(*columns).pvalue if len(names) > 2 else nemenyi[0, 1]
+            method = "exact" if len(merits) <= MAX_PERMUTED_TABLES else "auto"
+            holm = scikit_posthocs.posthoc_wilcoxon(list(columns), method=method, p_adjust="holm").to_numpy()
+            if len(names) > 2:
+                friedman = stats.friedmanchisquare(*columns).pvalue
+            else:  # Both tests are then rough forms of the sign test.
+                better, _, worse = wins(*columns)
+                friedman = stats.binomtest(better, better + worse).pvalue if better + worse else 1.0
+                nemenyi = np.where(np.eye(2), 1, friedman)
         return cls(
             len(merits),
             merits.rank(axis=1, ascending=False).mean(),

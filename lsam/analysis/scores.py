@@ -7,17 +7,20 @@ from typing import NamedTuple, Self
 
 import pandas as pd
 
+from lsam.data.cells import text_of
 from lsam.data.columns import fit_columns
 from lsam.data.files import read_file
 from lsam.data.frames import Frame
 from lsam.data.options import DEFAULT_OPTIONS
 from lsam.errors import InputError
 from lsam.store import localize
+from lsam.study.records import Record
 from lsam.study.results import Row
 
 NAMES = ["dataset", "missingness", "imputer", "method"]
 GAPS = ["missingness", "gap_rate", "column_share"]
 CONTENDER = ["method", "imputer"]
+FOLD = ["dataset", *CONTENDER, "fold"]
 
 
 class Metric(NamedTuple):
@@ -43,14 +46,21 @@ class Condition:
 @dataclass(frozen=True, eq=False)
 class Scores:
     cells: pd.DataFrame
-    known_incomplete: frozenset[str] = frozenset()
+    methods: list[str]  # The first is the one that the others are compared with.
+    known_incomplete: frozenset[str]
 
     @classmethod
-    def of(cls, cells: Sequence[Row] | pd.DataFrame, incomplete: Sequence[str] = ()) -> Self:
+    def of(cls, cells: Sequence[Row] | pd.DataFrame, outline: Record | None = None) -> Self:
         frame = pd.DataFrame(cells)
         # A file of results, or a study from before sweeps, may not say which fold or rate a cell had.
         numbers = frame.reindex(columns=["fold", *GAPS[1:]]).fillna(0)
-        return cls(frame.assign(**numbers), frozenset(incomplete))
+        numbers.loc[frame["missingness"] == "none", GAPS[1:]] = 0
+        planned = [cell["labels"]["method"] for cell in outline["cells"]] if outline else frame["method"]
+        finished, tables = set(frame["method"]), (outline or {}).get("tables", {})
+        incomplete = frozenset(name for name, traits in tables.items() if traits["share missing"])
+        return cls(
+            frame.assign(**numbers), [own for own in dict.fromkeys(planned) if own in finished], incomplete
+        )
 
     @classmethod
     def read(cls, location: str) -> Self:
@@ -59,15 +69,20 @@ class Scores:
         scored = [metric.column for metric in METRICS if metric.column in table.column_names]
         if not (scored and set(NAMES) <= set(table.column_names) and len(table)):
             raise InputError(f"{location} needs rows with {', '.join(NAMES)}, and accuracy, nll or r2.")
-        frame = table.select(NAMES).to_pandas().astype(str)
+        frame = pd.DataFrame(
+            {name: [text_of(own).strip() for own in table[name].to_pylist()] for name in NAMES}
+        )
+        is_blank = frame == ""
+        if (partly := is_blank.any(axis=1) & ~is_blank.all(axis=1)).any():
+            raise InputError(f"{location}: row {partly.argmax() + 1} lacks one of {', '.join(NAMES)}.")
         numbers = table.select([*scored, *(set(table.column_names) & {"fold", *GAPS[1:]})])
         for column in fit_columns(Frame(numbers), (), DEFAULT_OPTIONS):
             if column.levels:
                 raise InputError(f"{location}: the column {column.name} must hold numbers.")
             frame[column.name] = column.read(numbers[column.name].combine_chunks(), DEFAULT_OPTIONS)
-        scores = cls.of(frame)
+        scores = cls.of(frame[~is_blank.all(axis=1)])
         if (twice := scores.cells.duplicated([*NAMES, *GAPS[1:], "fold"])).any():
-            raise InputError(f"{location}: row {twice.argmax() + 1} repeats a cell; number the folds.")
+            raise InputError(f"{location}: row {twice.idxmax() + 1} repeats a cell; number the folds.")
         return scores
 
     @cached_property
@@ -75,12 +90,14 @@ class Scores:
         return [own for own in METRICS if own.column in self.cells and self.cells[own.column].notna().any()]
 
     @cached_property
-    def methods(self) -> list[str]:
-        return list(self.cells["method"].unique())
-
-    @cached_property
     def untouched(self) -> pd.DataFrame:
         return self.cells[(self.cells["missingness"] == "none") & (self.cells["imputer"] == "none")]
+
+    @cached_property
+    def incomplete(self) -> frozenset[str]:
+        """Without added gaps, only a table with gaps of its own gets an imputer."""
+        is_imputed = (self.cells["missingness"] == "none") & (self.cells["imputer"] != "none")
+        return self.known_incomplete | set(self.cells["dataset"][is_imputed])
 
     @cached_property
     def conditions(self) -> list[Condition]:
@@ -89,8 +106,7 @@ class Scores:
     def _conditions(self) -> Iterator[Condition]:
         is_plain = self.cells["missingness"] == "none"
         plain, gappy = self.cells[is_plain], self.cells[~is_plain]
-        imputed = plain["dataset"][plain["imputer"] != "none"]  # Only a table with gaps gets an imputer.
-        is_incomplete = plain["dataset"].isin([*self.known_incomplete, *imputed])
+        is_incomplete = plain["dataset"].isin(self.incomplete)
         yield Condition("Complete tables", "complete", plain[~is_incomplete])
         is_swept = len(gappy[GAPS[1:]].drop_duplicates()) > 1
         for (mechanism, rate, share), cells in gappy.groupby(GAPS, sort=False):
@@ -99,15 +115,19 @@ class Scores:
             yield Condition(title, mechanism + f"-{rate:g}-{share:g}" * is_swept, cells, has_added_gaps=True)
         yield Condition("Tables with gaps of their own", "incomplete", plain[is_incomplete])
 
-    def table(self, cells: pd.DataFrame, metric: Metric, *, as_change: bool = False) -> pd.DataFrame:
-        """Table x (method, imputer), as means over the folds that all of a table's contenders finished.
+    def before_gaps(self, cells: pd.DataFrame) -> pd.DataFrame:
+        """The same contenders on the same folds with no added gaps. A complete table needed no imputer."""
+        wanted, plain = cells[FOLD].drop_duplicates(), self.cells[self.cells["missingness"] == "none"]
+        unimputed = self.untouched[~self.untouched["dataset"].isin(self.incomplete)].drop(columns="imputer")
+        return pd.concat([wanted.merge(plain), wanted.merge(unimputed)]).drop_duplicates(FOLD)
 
-        A change is from the same method's score on the same fold with no added gaps.
-        """
+    def table(self, cells: pd.DataFrame, metric: Metric, *, as_change: bool = False) -> pd.DataFrame:
+        """Table x (method, imputer), as means over the folds that all of a table's contenders finished."""
         cells, column = cells.dropna(subset=metric.column), metric.column
         if as_change:
-            keys = ["dataset", "method", "fold"]
-            cells = cells.merge(self.untouched[[*keys, column]].rename(columns={column: "before"}), on=keys)
+            cells = cells.merge(
+                self.before_gaps(cells)[[*FOLD, column]].rename(columns={column: "before"}), on=FOLD
+            )
             cells = cells.assign(**{column: cells[column] - cells["before"]})
         contenders = cells[CONTENDER].drop_duplicates()
         contenders = contenders.sort_values(

@@ -11,7 +11,7 @@ from lsam.analysis.section import Rounded, Section, printable
 from lsam.cli.display import is_figure
 from lsam.cli.page import is_page, render_figure, render_page
 from lsam.data.output import write_csv
-from lsam.errors import DamagedError, InputError
+from lsam.errors import InputError
 from lsam.store import Store
 
 FORMAT, VERSION = "lsam-report", 1
@@ -33,10 +33,7 @@ def check_report(store: Store, name: str) -> list[str]:
         if store.sizes(name):
             raise InputError(f"{store}/{name} holds something else; choose another --out.")
         return []
-    try:
-        return storage.from_json(index, FORMAT, VERSION, f"{store}/{name}/{INDEX}")["files"]
-    except DamagedError:
-        return []
+    return storage.from_json(index, FORMAT, VERSION, f"{store}/{name}/{INDEX}")["files"]
 
 
 def write_report(
@@ -50,9 +47,12 @@ def write_report(
         tables = {"csv": _csv(section), "tex": _latex(section)} if section.rows else {}
         files |= {f"{stem}.{suffix}": contents for suffix, contents in (tables | figure).items()}
 
-    store.write(f"{name}/{INDEX}", storage.to_json(FORMAT, VERSION, {"files": list(files)}))
-    for stale in set(earlier) & set(store.sizes(name)) - set(files):
+    present = set(store.sizes(name))
+    if foreign := sorted(present.intersection(files).difference(earlier)):
+        raise InputError(f"{store}/{name}/{foreign[0]} is no report's; move it, or choose another --out.")
+    for stale in present.intersection(earlier).difference(files):
         store.delete(f"{name}/{stale}")
+    store.write(f"{name}/{INDEX}", storage.to_json(FORMAT, VERSION, {"files": list(files)}))
     for file, contents in files.items():
         store.write(f"{name}/{file}", contents)
     store.write(f"{name}.html", render_page(title, sections, svgs, notes))

@@ -40,8 +40,7 @@ def report(args: argparse.Namespace) -> None:
             raise InputError(f"{args.source} is from lsam tune, with nothing to compare; try lsam status.")
         if not results.cells:
             raise InputError(f"{args.source} has no finished cell yet; lsam status shows why.")
-        tables = results.outline.get("tables", {})
-        scores = Scores.of(results.cells, [name for name, own in tables.items() if own["share missing"]])
+        scores, tables = Scores.of(results.cells, results.outline), results.outline.get("tables")
         n_cells = len(results.outline["cells"])
         notes = [f"{results.n_missing:,} of {n_cells:,} cells are missing."] * bool(results.n_missing)
     check_report(out, NAME)

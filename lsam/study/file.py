@@ -144,11 +144,15 @@ def read_study(path: Path, changes: Sequence[str] = ()) -> Study:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from None
     for change in changes:
         try:
-            keys = _merged(keys, tomllib.loads(change))
+            changed = tomllib.loads(change)
         except ValueError:
             raise InputError(
                 f"--set {change} is not TOML, as folds=2 and 'methods=[\"lsam\"]' are."
             ) from None
+        for section in ("settings", "space"):  # A method that is taken out takes these with it.
+            if isinstance(kept := changed.get("methods"), list) and isinstance(keys.get(section), dict):
+                keys[section] = {name: own for name, own in keys[section].items() if name in kept}
+        keys = _merged(keys, changed)
     try:
         return Study.model_validate(keys)
     except ValidationError as error:

@@ -21,7 +21,7 @@ from lsam.data.splits import MAX_CROSS_VALIDATED, N_FOLDS
 from lsam.errors import InputError
 from lsam.methods.protocol import Choices, Size, Space
 from lsam.methods.registry import get_method
-from lsam.plugins import fingerprints
+from lsam.plugins import fingerprints, is_plugin
 from lsam.study.file import Study
 from lsam.study.folds import Fold, outer_splits
 from lsam.study.records import Record
@@ -151,8 +151,11 @@ class Plan:
 
         search = None
         if study.trials and (space := study.search_space(method)):
+            plain = replace(fold, **UNTOUCHED)
+            if is_plugin(method) and fold.imputer != "none" and self.about["tables"][name]["share missing"]:
+                plain = replace(plain, imputer="simple")  # It may refuse the table's own gaps.
             search = SearchPlan(
-                **learner(fold if study.search_each_condition else replace(fold, **UNTOUCHED)),
+                **learner(fold if study.search_each_condition else plain),
                 space=space,
                 fixed=study.settings.get(method, {}),
                 asha=study.asha,
@@ -170,7 +173,8 @@ class Plan:
 
 def plan_grid(study: Study, folder: Path, absent: Sequence[str] = ()) -> Plan:
     """`folder` is where the study's relative paths start. `absent` names tables that were left out."""
-    plan, tables = Plan(), dict[str, Record]()
+    tables: dict[str, Record] = {}
+    plan = Plan(about={"tables": tables})
     for entry in study.datasets:
         dataset, schema = plan.load(entry.source(folder))
         if (name := entry.name or dataset.name) in tables:
@@ -188,12 +192,11 @@ def plan_grid(study: Study, folder: Path, absent: Sequence[str] = ()) -> Plan:
         for condition, fold in product(_conditions(study, name, schema), folds[: study.max_folds]):
             for method in study.methods:
                 plan.add(study, name, size, replace(fold, **condition), method)
-    plan.about = {
+    plan.about |= {
         "study": study.model_dump(mode="json", exclude={"datasets"}),
         "methods": {
             m: {"defaults": study.defaults(m), "space": study.search_space(m)} for m in study.methods
         },
-        "tables": tables,
         "absent": list(absent),
         "versions": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
     }

@@ -3,9 +3,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 from lsam.analysis import meta
+from lsam.analysis.plots import critical_differences
 from lsam.analysis.published import paper_nll
 from lsam.analysis.ranks import Ranking, wins
 from lsam.analysis.scores import ACCURACY, PAPER_NLL, Scores
@@ -82,3 +84,32 @@ def test_the_published_results_give_the_known_wins_and_ranks():
     ranking = Ranking.of(-scores.table(cells["mnar"], PAPER_NLL, as_change=True))
     assert ranking.mean_ranks.round(2).tolist() == [3.50, 5.67, 4.28, 5.22, 3.61, 5.36, 3.75, 4.61]
     assert round(ranking.critical_difference, 2) == 2.47
+
+
+def test_two_contenders_get_the_sign_test():
+    ranking = Ranking.of(pd.DataFrame({"a": [1, 2, 3, 4], "b": 0}))
+    assert ranking.friedman == ranking.nemenyi.loc["a", "b"] == pytest.approx(2 / 16)
+
+
+def test_no_bar_spans_a_pair_that_differs():
+    names = pd.MultiIndex.from_product([["m"], list("abc")])
+    alike, holm = (pd.DataFrame(np.ones((3, 3)), names, names) for _ in range(2))
+    holm.iloc[0, 1] = holm.iloc[1, 0] = 0.01
+    critical_differences(Ranking(9, pd.Series([1, 2, 3], names), 1, alike, holm), ["m"], figure := Figure())
+    bars = [[line.get_xdata() for line in axes.lines if line.get_color() == "k"] for axes in figure.axes]
+    assert [[(min(bar), max(bar)) for bar in own] for own in bars] == [[(1, 3)], [(2, 3)]]
+
+
+def test_the_study_says_which_method_comes_first_whichever_has_finished():
+    cells = [cell("t", "b", 0, 0.5), cell("t", "a", 1, 0.5)]
+    outline = {"cells": [{"labels": {"method": name}} for name in "abc"]}
+    assert Scores.of(cells, outline).methods == ["a", "b"]
+
+
+def test_on_a_table_with_gaps_of_its_own_a_change_is_from_the_same_imputer():
+    cells = [
+        cell("t", "a", 0, 0.3),
+        *(cell("t", "a", 0, 0.5, gaps) | {"imputer": "simple"} for gaps in ("none", "mar")),
+    ]
+    scores = Scores.of(cells)
+    assert scores.table(scores.conditions[0].cells, ACCURACY, as_change=True).to_numpy().item() == 0

@@ -80,6 +80,8 @@ def test_a_file_of_results_saved_by_a_spreadsheet_replaces_a_report_and_nothing_
     ranks = [pd.read_csv(own / "report" / "complete-nll-ranks.csv") for own in (out, finished)]
     pd.testing.assert_frame_equal(*ranks)
     assert (out / "report" / "mine.txt").exists() and not (out / "report" / "cost.csv").exists()
+    (out / "report" / "mine.txt").rename(out / "report" / "cost.csv")
+    assert main(["report", str(out)]) == 1 and (out / "report" / "cost.csv").read_text() == "mine"
 
 
 @pytest.mark.parametrize("name", ["report.html", "report/wins.csv"])
@@ -93,6 +95,7 @@ def test_someone_elses_report_is_kept(finished, tmp_path, capsys, name):
     ("text", "message"),
     [
         (None, "holds no study"),
+        ("dataset,missingness,imputer,method,nll\nt,none,,m,1\n,,,,", "row 1 lacks one of"),
         ("a,b\n1,2", "needs rows with dataset"),
         ("dataset,missingness,imputer,method,nll\nt,none,none,m,high", "must hold numbers"),
         ("dataset,missingness,imputer,method,nll\nt,none,none,m,1\nt,none,none,m,2", "row 2 repeats"),

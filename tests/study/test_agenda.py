@@ -351,3 +351,9 @@ def test_an_edited_plug_in_leaves_no_stale_cell(table, tmp_path, monkeypatch, ke
         plugins._fingerprint.cache_clear()
         plan = make_plan(table, trials=0, missingness=["mcar"], **{key: [name]})
         assert kinds(run_here(plan, tmp_path / "out"))["Cell"] == n_cells
+
+
+def test_a_plug_in_that_refuses_gaps_is_searched_behind_an_imputer(tmp_path):
+    name, gappy = "sklearn.linear_model:LogisticRegression", write_table(tmp_path / "t.csv", gaps=0.2)
+    run_here(make_plan(gappy, [name], imputers=["iterative"], space={name: {"C": [0.1, 1.0]}}), tmp_path)
+    assert min(cell["accuracy"] for cell in scores(tmp_path)) > 0.7

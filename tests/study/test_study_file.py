@@ -126,6 +126,7 @@ def test_the_papers_studies_read_a_folder_and_say_what_it_lacks(tmp_path, capsys
     [
         (["--set", "trials=0", "--set", "max_folds=1", "--only", "gappy"], 0, "0 trials and 8 cells"),
         (["--set", "gap_rate=[0.1, 0.5]", "--set", "repeats=2", "--only", "complete"], 0, "400 cells"),
+        (["--set", "settings.lightgbm.rounds=5", "--set", 'methods=["lsam"]'], 0, "68 cells"),
         (["--set", "trails=0"], 1, "did you mean 'trials'"),
         (["--set", "corrupt=train"], 1, "is not TOML"),
         (["--only", "other"], 1, "no table called 'other'"),
