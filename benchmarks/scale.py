@@ -14,11 +14,11 @@ from lsam.store import Store
 from lsam.study.agenda import Agenda
 from lsam.study.file import Study
 from lsam.study.folds import publish
-from lsam.study.jobs import Site, Worker
 from lsam.study.jobs import Trial as TrialJob
 from lsam.study.plan import Plan, plan_grid
 from lsam.study.records import Records
 from lsam.study.results import read_trials
+from lsam.study.worker import Site, Worker
 from ray_jobs.cluster import connect
 
 NEAR = 1.01

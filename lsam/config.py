@@ -11,6 +11,8 @@ from lsam.errors import InputError
 REVISION = 1
 SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION = "settings.json", "lsam-settings", 1  # What a search finds.
 MODEL_FILE = "model.json"  # Describes a saved model, and vouches for its weights.
+CHECKPOINT_SECONDS = 60.0
+GAP_RATE = COLUMN_SHARE = 0.4  # Appendix A.
 OPTIMIZERS = ("adam", "adabelief", "sgd")
 CHOICES = {"optimizer": OPTIMIZERS, "precision": ("auto", "float32", "bfloat16")}
 POSITIVE = ("d_model", "n_rounds", "steps", "learning_rate", "gain", "drop_prior")
@@ -93,7 +95,7 @@ PAPER = Setting(
     init_scale=1.0,
     drop_prior=0.5,
 )
-BASES = {"default": Setting(), "paper": PAPER}
+PRESETS = {"default": Setting(), "paper": PAPER}
 
 # What each preset trains and blends, as changes to its base.
 PORTFOLIOS: dict[str, tuple[dict[str, Any], ...]] = {
@@ -113,14 +115,14 @@ PORTFOLIOS: dict[str, tuple[dict[str, Any], ...]] = {
 def make_setting(preset: str, changes: Mapping[str, Any]) -> Setting:
     """A preset's base with some fields changed; `changes` may name another preset."""
     preset = changes.get("preset", preset)
-    if preset not in BASES:
-        raise InputError(f"preset must be one of {', '.join(BASES)}, not {preset!r}.")
-    known = asdict(BASES[preset])
+    if preset not in PRESETS:
+        raise InputError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}.")
+    known = asdict(PRESETS[preset])
     if unknown := sorted(set(changes) - set(known)):
         raise InputError(f"Unknown setting {unknown[0]!r}; choose from {', '.join(known)}.")
     # Grids made with NumPy hold its scalars, which JSON cannot.
     plain = {name: value.item() if hasattr(value, "item") else value for name, value in changes.items()}
-    return replace(BASES[preset], **plain)
+    return replace(PRESETS[preset], **plain)
 
 
 def resolve_settings(

@@ -50,6 +50,17 @@ class Table:
         arrays = {name: getattr(self, name) for name in ROW_FIELDS}
         return replace(self, **{name: array[rows] for name, array in arrays.items() if array is not None})
 
+    def without_features(self) -> Self:
+        """For taking rows where only their labels, weights or groups are wanted."""
+        nothing = np.empty((len(self), 0))
+        return replace(self, values=nothing, observed=nothing, n_levels=())
+
+    def missing_shares(self, axis: int) -> np.ndarray:
+        """Of each feature (0) or each row (1). A table on disk is read a block at a time."""
+        step = max(2**24 // self.n_features, 1)
+        counts = [self.observed[start : start + step].sum(axis=axis) for start in range(0, len(self), step)]
+        return 1 - (np.concatenate(counts) / self.n_features if axis else np.sum(counts, axis=0) / len(self))
+
     def weighted(self) -> Self:
         """Without the rows of weight zero, unless that would load a table that is kept on disk."""
         if self.row_weights.all() or not isinstance(self.values, np.ndarray):

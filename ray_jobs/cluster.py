@@ -42,6 +42,10 @@ def connect(address: str | None) -> Iterator[None]:
     os.environ.update(ALWAYS | (PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex(32)} if is_private else {}))
     import ray
 
+    if paths := os.environ.get("PYTHONPATH"):  # Workers start in another folder.
+        os.environ["PYTHONPATH"] = os.pathsep.join(
+            str(Path(own).absolute()) for own in paths.split(os.pathsep)
+        )
     quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     # The driver leaves its working directory: a second node on this machine would unpack a job's anew.
     with tempfile.TemporaryDirectory() as home, chdir(home):

@@ -7,8 +7,9 @@ import time
 from pathlib import Path
 
 from lsam.cli.display import SCORE_NAMES, number, print_table
+from lsam.cli.main import INTERRUPTED
 from lsam.cli.options import source_from
-from lsam.cli.status import print_failures, print_means
+from lsam.cli.status import print_failures
 from lsam.config import SETTINGS_FILE
 from lsam.errors import StorageError
 from lsam.study import tables
@@ -17,8 +18,9 @@ from lsam.study.plan import Plan, plan_grid, plan_tune
 from lsam.study.records import MODEL, PLAN, Records
 from lsam.study.results import Results, status
 from ray_jobs.driver import open_folder, run_plan
+from ray_jobs.summary import print_means
 
-FAILED, UNFINISHED, INTERRUPTED = 1, 3, 130
+FAILED, UNFINISHED = 1, 3
 
 
 def grid(args: argparse.Namespace) -> int:

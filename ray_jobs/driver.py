@@ -15,9 +15,9 @@ from lsam.methods.registry import get_method
 from lsam.store import Store
 from lsam.study.agenda import Agenda
 from lsam.study.folds import publish
-from lsam.study.jobs import Site
 from lsam.study.plan import Plan
 from lsam.study.records import FORMAT, PLAN, VERSION, Records
+from lsam.study.worker import Site
 from ray_jobs.cluster import connect
 
 SMALL_TABLE_CELLS = 5_000_000
@@ -52,13 +52,14 @@ def run_plan(plan: Plan, records: Records, args: argparse.Namespace, started: fl
     agenda = Agenda(plan, records)
     if agenda.finished:
         records.put(PLAN, plan.outline())
+        agenda.sweep()
         print("Everything is in the folder already; there is nothing to train.", file=sys.stderr)
         return
     site = Site(
         location=records.store.location,
         run=secrets.token_hex(8),
         checkpoint_seconds=args.checkpoint_every,
-        deadline=started + (args.time_budget or math.inf),
+        deadline=started + args.time_budget,
     )
     learners = [*plan.searches.values(), *plan.cells]
     with connect(args.address):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from lsam.cli.main import build_parser, run
 from lsam.cli.options import add_source_options, at_least, column_list
+from lsam.config import CHECKPOINT_SECONDS, PRESETS
 
 UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
@@ -23,7 +24,7 @@ def make_parser() -> argparse.ArgumentParser:
         "tune", help=summary, description=f"{summary[0].upper()}{summary[1:]} in DIR/model."
     )
     tune.add_argument("--trials", metavar="N", type=at_least(1), default=50, help="default: %(default)s")
-    tune.add_argument("--preset", choices=["default", "paper"], default="default", help="which network")
+    tune.add_argument("--preset", choices=list(PRESETS), default="default", help="which network")
     tune.add_argument("--seed", metavar="N", type=at_least(0), default=0, help="default: %(default)s")
     _add_run_options(tune, "tune")
     add_source_options(tune)
@@ -58,8 +59,20 @@ def _add_run_options(parser: argparse.ArgumentParser, command: str) -> None:
     add("--address", metavar="HOST:PORT", help="a Ray cluster; default: RAY_ADDRESS, or else a private Ray")
     add("--cpus-per-trial", metavar="N", type=at_least(1), default=1, help="default: %(default)s")
     add("--gpus-per-trial", metavar="N", type=_gpus, help="0, a share or several; default: 0.25, 1 if large")
-    add("--time-budget", metavar="TIME", type=_seconds, help="save checkpoints and stop after this long")
-    add("--checkpoint-every", metavar="TIME", type=_seconds, default=60.0, help="default: 60s")
+    add(
+        "--time-budget",
+        metavar="TIME",
+        type=_seconds,
+        default=math.inf,
+        help="save checkpoints and stop after this long",
+    )
+    add(
+        "--checkpoint-every",
+        metavar="TIME",
+        type=_seconds,
+        default=CHECKPOINT_SECONDS,
+        help="default: %(default)gs",
+    )
     add("--wait-for-nodes", metavar="TIME", type=_seconds, default=0.0, help="for an autoscaler; default: 0s")
 
 

@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from lsam.errors import InputError, StorageError
 from lsam.store import Store
-from lsam.study.jobs import Site
+from lsam.study.worker import Site
 
 logger = logging.getLogger(__name__)
 
@@ -85,6 +85,10 @@ def choose_resources(cpus: int, gpus: float | None, *, is_small: bool, wait: flo
     """For the jobs that can use a GPU. With `wait`, an autoscaler has that long to bring a node."""
     nodes = list(live_nodes().values())
     has_cards = any(node.get("GPU") for node in nodes)
+    if wait and gpus is None and not has_cards:
+        logger.warning(
+            "No GPU is up, so all runs on CPUs; --gpus-per-trial would ask the autoscaler for one."
+        )
     automatic = (SMALL_TRIAL_GPUS if is_small else 1.0) if has_cards else 0.0
     wanted = Resources(cpus, automatic if gpus is None else gpus)
     if not wanted.count(nodes) and not wait:

@@ -11,15 +11,18 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
+from unittest.mock import patch
 
 import ray
 from ray import tune
+from ray.tune.execution import class_cache
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from lsam.errors import StorageError
 from lsam.study.agenda import Agenda
-from lsam.study.jobs import Job, Message, Site, Worker
+from lsam.study.jobs import Job, Message
+from lsam.study.worker import Site, Worker
 from ray_jobs.resources import Resources, live_nodes, queue_limits
 
 MAX_RESTARTS = 3  # Of one job whose worker or node dies.
@@ -157,7 +160,9 @@ def run_agenda(agenda: Agenda, site: Site, accelerated: Resources, on_tick: Call
     """Return when the agenda is finished or the site's deadline has passed."""
     dispatcher = Dispatcher(agenda, site, accelerated, on_tick)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    with tempfile.TemporaryDirectory() as scratch:
+    # Tune would copy the driver's keys into every actor's runtime_env, in place of the nodes' own roles.
+    copied = {name for name in class_cache.ENV_VARS_TO_PROPAGATE if not name.startswith("AWS_")}
+    with tempfile.TemporaryDirectory() as scratch, patch.object(class_cache, "ENV_VARS_TO_PROPAGATE", copied):
         tuner = tune.Tuner(
             JobRunner,
             tune_config=tune.TuneConfig(

@@ -6,8 +6,8 @@ import pandas as pd
 from lsam.store import Store
 from lsam.study.agenda import Agenda
 from lsam.study.folds import publish
-from lsam.study.jobs import Site, Worker
 from lsam.study.records import PLAN, Records
+from lsam.study.worker import Site, Worker
 from lsam.table import Table
 
 QUICK = {"steps": 100}

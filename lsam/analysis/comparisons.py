@@ -8,12 +8,11 @@ import pandas as pd
 
 from lsam.analysis import plots
 from lsam.analysis.ranks import ALPHA, Ranking, wins
-from lsam.analysis.scores import Condition, Metric, Scores, label
+from lsam.analysis.scores import LOSSES, Condition, Metric, Scores, label
 from lsam.analysis.section import Rounded, Section, p_value
 
 # The paper's numbers for the tables of accuracy and of NLL.
 PAPER_TABLES = {"complete": (5, 9), "mcar": (6, 10), "mar": (7, 11), "mnar": (8, 12), "incomplete": (13, 14)}
-LOSSES = (Metric("nll", "NLL", -1), Metric("paper_nll", "The paper's NLL", -1), Metric("rmse", "RMSE", -1))
 
 
 def win_counts(scores: Scores) -> Iterator[Section]:
@@ -126,7 +125,7 @@ def by_rate(scores: Scores) -> Iterator[Section]:
                 for (gaps, rate), row in whole.iterrows()
             ]
             yield Section(
-                f"{metric.title} against the rate of gaps",
+                f"The rate of gaps, and {metric.title}",
                 "Geometric means over the tables that have every point. A list as gap_rate adds points.",
                 ["gaps", "rate", *map(label, whole.columns)],
                 rows,

@@ -30,7 +30,9 @@ class Metric(NamedTuple):
 
 
 ACCURACY, PAPER_NLL = Metric("accuracy", "accuracy", 1), Metric("paper_nll", "the paper's NLL", -1)
-METRICS = (ACCURACY, Metric("nll", "NLL", -1), PAPER_NLL, Metric("r2", "R²", 1))
+NLL, RMSE = Metric("nll", "NLL", -1), Metric("rmse", "RMSE", -1)
+METRICS = (ACCURACY, NLL, PAPER_NLL, Metric("r2", "R²", 1))  # Those that are ranked.
+LOSSES = (NLL, PAPER_NLL, RMSE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,15 +69,17 @@ class Scores:
         """From a file with the columns of `results.csv`, or at least its names and one score."""
         table = read_file(str(localize(location)))
         scored = [metric.column for metric in METRICS if metric.column in table.column_names]
-        if not (scored and set(NAMES) <= set(table.column_names) and len(table)):
-            raise InputError(f"{location} needs rows with {', '.join(NAMES)}, and accuracy, nll or r2.")
+        if not (scored and set(NAMES) <= set(table.column_names)):
+            raise InputError(
+                f"{location} needs rows with {', '.join(NAMES)}, and accuracy, nll, paper_nll or r2."
+            )
         frame = pd.DataFrame(
             {name: [text_of(own).strip() for own in table[name].to_pylist()] for name in NAMES}
         )
         is_blank = frame == ""
         if (partly := is_blank.any(axis=1) & ~is_blank.all(axis=1)).any():
             raise InputError(f"{location}: row {partly.argmax() + 1} lacks one of {', '.join(NAMES)}.")
-        numbers = table.select([*scored, *(set(table.column_names) & {"fold", *GAPS[1:]})])
+        numbers = table.select([*scored, *(set(table.column_names) & {"fold", RMSE.column, *GAPS[1:]})])
         for column in fit_columns(Frame(numbers), (), DEFAULT_OPTIONS):
             if column.levels:
                 raise InputError(f"{location}: the column {column.name} must hold numbers.")

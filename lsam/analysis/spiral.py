@@ -12,7 +12,7 @@ from lsam.analysis import plots
 from lsam.analysis.section import Rounded, Section, p_value
 from lsam.study.records import Record
 
-BASES = ("1", "2", "12", "")
+BASE_SUBSETS = ("1", "2", "12", "")
 PLOTTED = ("", "3", "1", "12", "123", "4", "124")
 FEATURES = ("x1", "x2", "x3 (noise)", "x4 (signal)")
 Repeats = Sequence[Record]
@@ -67,7 +67,7 @@ def _from_the_empty_set(models: dict[str, Repeats]) -> Section:
 
 def _noise_or_signal(models: dict[str, Repeats]) -> Section:
     rows = []
-    for base in BASES:
+    for base in BASE_SUBSETS:
         row: list[object] = [_set(base)]
         for distances in (_frame(own, "distances") for own in models.values()):
             noise, signal = (distances[f"{base}-{base}{added}"] for added in "34")
@@ -79,7 +79,7 @@ def _noise_or_signal(models: dict[str, Repeats]) -> Section:
 
 def _by_rate(title: str, text: str, name: str, rates: dict[str, Repeats], field: str) -> Section:
     frames = [_frame(own, field) for own in rates.values()]
-    rows = [_trend(_set(base), [own[f"{base}-{base}4"] for own in frames]) for base in BASES]
+    rows = [_trend(_set(base), [own[f"{base}-{base}4"] for own in frames]) for base in BASE_SUBSETS]
     return Section(title, text, ["subset", *rates, "p, first and last"], rows, name=name)
 
 

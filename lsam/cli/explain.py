@@ -20,7 +20,7 @@ from lsam.cli.options import (
     column_list,
 )
 from lsam.cli.page import check_page, print_sections, write_page
-from lsam.data.options import find_column
+from lsam.data.names import find_column
 from lsam.errors import InputError
 
 if TYPE_CHECKING:
@@ -113,7 +113,9 @@ def _one_row(data: NewData, args: argparse.Namespace) -> list[Section]:
 
     with progress_bar("Explaining"):
         position, row, reference = _find_row(data, args)
-        data.predictor.schema.encode(row, first_row=position)  # Names a bad cell by its row in the file.
+        data.predictor.schema.encode(
+            row, rows=range(position, position + 1)
+        )  # Names a bad cell by its row in the file.
         result = explain_row(data.predictor, row, reference=reference, positive=args.positive)
     schema, is_rate = data.predictor.schema, result.label is not None
     names = row.column_names if schema.named else [column.name for column in schema.columns]

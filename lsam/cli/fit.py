@@ -13,7 +13,7 @@ from lsam import storage
 from lsam.analysis.section import printable
 from lsam.cli.display import SCORE_NAMES, number, print_schema, print_table, progress_bar
 from lsam.cli.options import Commands, add_source_options, assignment, at_least, source_from
-from lsam.config import BASES, SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION, resolve_settings
+from lsam.config import PRESETS, SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION, resolve_settings
 from lsam.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def add_command(commands: Commands) -> None:
     add_source_options(parser)
     parser.add_argument("--out", metavar="MODEL", required=True, help="a new folder, or a model to replace")
     add = parser.add_argument_group("training").add_argument
-    add("--preset", choices=list(BASES), default="default", help="a blend, or the paper's network")
+    add("--preset", choices=list(PRESETS), default="default", help="a blend, or the paper's network")
     add("--settings", metavar="PATH", help=f"the folder that 'lsam tune' left, or its {SETTINGS_FILE}")
     add(
         "--set",
@@ -69,17 +69,13 @@ def fit(args: argparse.Namespace) -> None:
         with progress_bar("Training") as update:
             ensemble = fit_ensemble(table, settings, seed=args.seed, n_folds=args.folds, on_progress=update)
 
-    roles = {"target": dataset.target_name, "groups": args.groups, "time": args.time, "weight": args.weight}
-    cells = {name: getattr(source.options, name) for name in ("missing", "decimal", "day_first")}
     parameters = {
         "preset": args.preset,
         "settings": changes,
         "n_folds": args.folds,
-        "categorical": list(dataset.categorical) or None,
-        "read_options": {name: value for name, value in cells.items() if value not in (None, ())} or None,
         "random_state": args.seed,
     }
-    Predictor(schema, ensemble, roles, parameters).save(out)
+    Predictor(schema, ensemble, source.roles(dataset), parameters | dataset.parameters).save(out)
     rows = [(SCORE_NAMES[name], number(value)) for name, value in ensemble.scores.items()]
     print_table("Scores on held-out rows", ["score", "value"], rows)
     print("These rows also chose when to stop, so they flatter a little; 'lsam evaluate' tests on new ones.")
@@ -106,7 +102,11 @@ def _change(text: str) -> tuple[str, Any]:
 
 
 def _tuned(location: str) -> list[dict[str, Any]]:
-    path = Path(location).expanduser()
+    from lsam.store import is_uri, localize
+
+    if is_uri(location) and not location.endswith(".json"):
+        location = f"{location.rstrip('/')}/{SETTINGS_FILE}"
+    path = localize(location).expanduser()
     path = path / SETTINGS_FILE if path.is_dir() else path
     if not path.is_file():
         raise InputError(f"There is no {path}; --settings takes the folder of a finished 'lsam tune'.")

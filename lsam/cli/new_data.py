@@ -16,10 +16,11 @@ import pyarrow as pa
 from lsam.cli.options import read_options_from
 from lsam.data.encoding import encode_rows
 from lsam.data.files import read_batches
-from lsam.data.options import ReadOptions, match_columns
-from lsam.data.sources import Source, load_dataset
+from lsam.data.names import match_columns
+from lsam.data.options import ReadOptions
+from lsam.data.sources import Source, load_dataset, open_source
 from lsam.errors import InputError
-from lsam.estimator.held_out import known_rows
+from lsam.estimator.labelled import known_rows
 from lsam.estimator.predictor import Predictor
 from lsam.store import localize
 from lsam.table import Table
@@ -48,8 +49,7 @@ class NewData:
     def batches(self) -> Iterator[pa.Table]:
         """Every row as the file has it, whether labelled or not."""
         if _is_named_table(self.location):
-            features = load_dataset(Source(self.location)).features
-            return (pa.Table.from_batches([batch]) for _, batch in features.batches())
+            return open_source(Source(self.location), ())[1]
         return read_batches(self.location, self.predictor.schema.options, expect=self._expected)
 
     def features(self, batch: pa.Table, id_column: str | None) -> pa.Table:

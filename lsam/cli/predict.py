@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from lsam import storage
 from lsam.cli.display import Update, progress_bar
 from lsam.cli.options import Commands, add_model_and_data, add_read_options, check_output
-from lsam.data.options import find_column
+from lsam.data.names import find_column
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -37,6 +37,7 @@ PROOF = {
     )
     for mark, other in (".,", ",.")
 }
+TWO_GROUPS = re.compile(r"\.\d{3}\.")  # Without it or a comma, nothing can prove a decimal comma.
 
 CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)? ?(?:z|utc|gmt|[+-]\d\d:?(?:\d\d)?)?"
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -117,7 +118,14 @@ def parse_number(text: str, decimal: str) -> float | None:
 
 def decimal_marks(samples: Sequence[str]) -> list[str | None]:
     """Each column's decimal mark, from its cells (one a line) or else from the other columns'."""
-    own = [{mark for mark in ".," if PROOF[mark].search(sample)} if sample else set() for sample in samples]
+    own = [
+        {
+            mark
+            for mark in (".," if "," in text or TWO_GROUPS.search(text) else ".")
+            if PROOF[mark].search(text)
+        }
+        for text in samples
+    ]
     shared = set().union(*own)
     return [min(marks) if len(marks := proved or shared) == 1 else None for proved in own]
 

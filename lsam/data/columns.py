@@ -22,7 +22,8 @@ from lsam.data.cells import (
     parse_number,
 )
 from lsam.data.frames import Cells, Frame
-from lsam.data.options import MAX_LEVELS, ReadOptions, find_column
+from lsam.data.names import find_column
+from lsam.data.options import MAX_LEVELS, ReadOptions
 from lsam.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -92,13 +93,19 @@ class Column:
 
 
 def fit_columns(
-    frame: Frame, categorical: Sequence[str | int], options: ReadOptions, rows: Rows = IN_ORDER
+    frame: Frame,
+    categorical: Sequence[str | int],
+    options: ReadOptions,
+    rows: Rows = IN_ORDER,
+    counted: np.ndarray | None = None,
 ) -> list[Column]:
-    """Type every column. `categorical` holds names or positions of columns of codes."""
+    """Type every column, by the `counted` rows or all. `categorical` holds names or positions."""
     names = frame.names or [f"x{position}" for position in range(frame.n_columns)]
     by_position: dict[str | int, str] = dict(enumerate(names))
     declared = {find_column(names, by_position.get(name, str(name))) for name in categorical}
     cells = [frame.column(position) for position in range(frame.n_columns)]
+    if counted is not None:
+        cells, rows = [column.filter(counted) for column in cells], np.flatnonzero(counted)
     return [
         fit_column(name, column, options, mark, name in declared, rows)
         for name, column, mark in zip(names, cells, parsing.decimal_marks(cells, options), strict=True)

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -36,6 +37,13 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.target)
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """What an estimator needs to read these columns in the same way."""
+        cells = {name: getattr(self.options, name) for name in ("missing", "decimal", "day_first")}
+        given = {name: value for name, value in cells.items() if value not in (None, ())}
+        return {"categorical": list(self.categorical) or None, "read_options": given or None}
 
     @cached_property
     def digest(self) -> str:

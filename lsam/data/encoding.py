@@ -50,7 +50,13 @@ def fit_schema(dataset: Dataset, rows: np.ndarray | None = None) -> Schema:
 
 
 def encode_rows(dataset: Dataset, schema: Schema, folder: Path, rows: np.ndarray | None = None) -> Table:
-    """Write the sorted `rows` as shards and open them. A large table needs `folder` while it is used."""
+    """`write_rows`, and open them. A large table needs `folder` while it is used."""
+    write_rows(dataset, schema, folder, rows)
+    return read_shards(folder)
+
+
+def write_rows(dataset: Dataset, schema: Schema, folder: Path, rows: np.ndarray | None = None) -> None:
+    """Encode the sorted `rows` as shards."""
 
     def encode(batch: pa.RecordBatch, own: np.ndarray | slice) -> Table:
         roles: dict[str, Any] = {"weights": dataset.weights, "groups": dataset.groups, "times": dataset.times}
@@ -64,7 +70,6 @@ def encode_rows(dataset: Dataset, schema: Schema, folder: Path, rows: np.ndarray
     if rows is not None and not len(rows):
         raise InputError(f"{dataset.name} has no rows left to encode.")
     write_shards((encode(batch, own) for own, batch in _batches(dataset, rows)), folder)
-    return read_shards(folder)
 
 
 def _batches(

@@ -8,11 +8,10 @@ import pyarrow as pa
 
 from lsam.data.cells import text_of
 from lsam.data.header import find_layout, locate_header, tabulate
-from lsam.data.options import DEFAULT_OPTIONS, ReadOptions, check_names, find_column, listing, name_key
+from lsam.data.names import check_names, listing, name_key
+from lsam.data.options import DEFAULT_OPTIONS, ReadOptions
 from lsam.data.text import read_text
 from lsam.errors import InputError
-
-__all__ = ["ReadOptions", "find_column", "read_batches", "read_file"]
 
 logger = logging.getLogger(__name__)
 

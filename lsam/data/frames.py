@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from lsam.data.cells import CellTypeError, text_of
-from lsam.data.options import check_names
+from lsam.data.names import check_names
 from lsam.errors import InputError
 
 # A column: Python objects where it is too short to repay a call to Arrow.

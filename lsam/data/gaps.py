@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Float
 
+from lsam.config import COLUMN_SHARE, GAP_RATE
 from lsam.data.dataset import Dataset
 from lsam.data.encoding import fit_schema
 from lsam.data.schema import Schema
@@ -39,8 +40,8 @@ def with_gaps(
     dataset: Dataset,
     mechanism: str,
     *,
-    rate: float = 0.4,
-    column_share: float = 0.4,
+    rate: float = GAP_RATE,
+    column_share: float = COLUMN_SHARE,
     seed: int,
     only_rows: np.ndarray | None = None,
 ) -> tuple[Dataset, float]:
@@ -49,9 +50,6 @@ def with_gaps(
     One seed chooses the same columns under every mechanism. Cells are drawn over all rows, so that
     `only_rows` spares some of them and moves none.
     """
-    check_mechanism(mechanism)
-    if not (0 <= rate <= 1 and 0 <= column_share <= 1):
-        raise InputError(f"The rate and the column share must be from 0 to 1, not {rate} and {column_share}.")
     if mechanism == "none" or not (rate and column_share):
         return dataset, 0.0
     schema = fit_schema(dataset)

@@ -7,7 +7,8 @@ from itertools import islice
 import pyarrow as pa
 
 from lsam.data.cells import parse_number
-from lsam.data.options import ReadOptions, check_names, listing, name_key
+from lsam.data.names import check_names, listing, name_key
+from lsam.data.options import ReadOptions
 from lsam.errors import InputError
 
 Row = list[str]

@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from lsam.data.cells import level_key, text_of
 from lsam.data.frames import as_arrow
-from lsam.data.options import MAX_CLASSES, listing
+from lsam.data.names import listing
+from lsam.data.options import MAX_CLASSES
 from lsam.errors import InputError
 
 

@@ -12,7 +12,8 @@ from lsam.data import labels as labelling
 from lsam.data import parsing
 from lsam.data.columns import IN_ORDER, LEFT_OUT, Column, Rows, fit_columns
 from lsam.data.frames import Frame
-from lsam.data.options import DEFAULT_OPTIONS, ReadOptions, listing, match_columns
+from lsam.data.names import listing, match_columns
+from lsam.data.options import DEFAULT_OPTIONS, ReadOptions
 from lsam.errors import InputError
 from lsam.table import Table
 
@@ -56,7 +57,7 @@ class Schema:
         classes = (
             labelling.fit_classes(labels) if task == "classification" else labelling.outcomes(labels)[:0]
         )
-        columns = fit_columns(frame, categorical, options)
+        columns = fit_columns(frame, categorical, options, counted=None if labelled.all() else labelled)
         return cls.of(columns, named=bool(frame.names), task=task, classes=classes, options=options)
 
     @classmethod
@@ -85,9 +86,8 @@ class Schema:
     def n_levels(self) -> tuple[int, ...]:
         return tuple(len(column.levels) for column in self.used)
 
-    def encode(self, X: Any, *, first_row: int = 0, rows: Rows = IN_ORDER) -> Table:
-        """Encode rows without labels. Messages count from `first_row`, or name a row as `rows` does."""
-        rows = rows[first_row:]
+    def encode(self, X: Any, *, rows: Rows = IN_ORDER) -> Table:
+        """Encode rows without labels. Messages name a row as `rows` does."""
         raw = self._read(Frame(X), rows)
         values, observed = np.empty(raw.shape, np.float32), np.empty(raw.shape, bool)
         step = max(BLOCK_CELLS // len(self.used), 1)

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lsam.data.parts import MANIFEST, Parts, part_rows, read_manifest, sealed
+from lsam.data.parts import Parts, part_rows, read_manifest, sealed
 from lsam.table import ROW_FIELDS, Table
-
-__all__ = ["MANIFEST", "ShardedArray", "read_shards", "write_shards"]
 
 FORMAT, VERSION = "lsam-shards", 1
 MAX_LOADED_CELLS = 2**26  # At five bytes a cell.

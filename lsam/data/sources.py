@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from lsam.data.dataset import Dataset
 from lsam.data.files import read_batches
-from lsam.data.options import ReadOptions, find_column, listing, name_key
+from lsam.data.names import find_column, listing, name_key
+from lsam.data.options import ReadOptions
 from lsam.data.roles import clean_target, encode_groups, encode_times, encode_weights
 from lsam.data.schema import Task
 from lsam.data.spool import Spool
@@ -37,6 +38,15 @@ class Source:
     categorical: tuple[str, ...] = ()
     options: ReadOptions = field(default_factory=ReadOptions)
 
+    def roles(self, dataset: Dataset) -> dict[str, str | None]:
+        """The columns that a model looks for again when it is evaluated."""
+        return {
+            "target": dataset.target_name,
+            "groups": self.groups,
+            "time": self.time,
+            "weight": self.weight,
+        }
+
 
 def load_dataset(source: Source, *, expect: Sequence[str] = ()) -> Dataset:
     """Read a source. `expect` holds names besides the target's by which to find the header."""
@@ -46,7 +56,7 @@ def load_dataset(source: Source, *, expect: Sequence[str] = ()) -> Dataset:
 
 
 def _load(source: Source, expect: Sequence[str]) -> Dataset:
-    name, batches, default_target, ignored = _read(source, expect)
+    name, batches, default_target, ignored = open_source(source, expect)
     first = next(batches)
     names, options = first.column_names, source.options
     if not (source.target or name_key(default_target) in map(name_key, names)):
@@ -105,7 +115,7 @@ def _spool(
     return Spool.of(map(divide, batches)), pa.concat_tables(kept)
 
 
-def _read(source: Source, expect: Sequence[str]) -> tuple[str, Iterator[pa.Table], str, list[str]]:
+def open_source(source: Source, expect: Sequence[str]) -> tuple[str, Iterator[pa.Table], str, list[str]]:
     """A source's name, its rows, its default target, and the columns that it says are no features."""
     scheme, _, key = source.location.partition(":")
     if scheme == "sklearn":

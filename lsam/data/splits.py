@@ -18,11 +18,16 @@ def make_folds(table: Table, n_folds: int, seed: int) -> list[Split]:
     return [_split(fold != index, fold == index) for index in np.unique(fold)]
 
 
+def count_members(n_rows: int, asked: int | None, blends: bool) -> int:
+    """The paper's methods, which do not blend, train one model."""
+    return 1 if n_rows > MAX_CROSS_VALIDATED else asked or (N_FOLDS if blends else 1)
+
+
 def validation_splits(table: Table, n_folds: int, seed: int) -> list[Split]:
     """The splits of a fit, one per member. A single one holds out a fifth of the rows, up to a limit."""
     if len(table) < 2:
         raise InputError(f"The table has {len(table)} sample to train on; a fit needs at least 2.")
-    if n_folds > 1 and len(table) <= MAX_CROSS_VALIDATED:
+    if n_folds > 1:
         return make_folds(table, n_folds, seed)
     n_parts = max(5, len(table) // MAX_HELD)
     if table.times is not None:
@@ -37,7 +42,10 @@ def blend_splits(table: Table, n_models: int, n_folds: int, seed: int) -> list[t
     first = validation_splits(table, n_folds, seeds[0])
     # Where the folds cover the table, each model can have its own: the members then differ more.
     covers = sum(len(split.held) for split in first) == len(table)
-    return [(validation_splits(table, n_folds, own) if covers else first, own) for own in seeds]
+    return [
+        (validation_splits(table, n_folds, own) if covers and own != seeds[0] else first, own)
+        for own in seeds
+    ]
 
 
 def _split(train: np.ndarray, held: np.ndarray) -> Split:

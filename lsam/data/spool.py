@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lsam import storage
-from lsam.data.frames import Frame
+from lsam.data.frames import Frame, as_arrow
 from lsam.data.parts import Parts, part_rows
 
 
@@ -91,4 +91,4 @@ def _even_batches(tables: Iterable[pa.Table | pa.RecordBatch]) -> Iterator[pa.Re
 
 
 def _joined(table: pa.Table) -> pa.RecordBatch:
-    return pa.record_batch([column.combine_chunks() for column in table.columns], table.column_names)
+    return pa.record_batch(list(map(as_arrow, table.columns)), table.column_names)

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -14,7 +15,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from lsam.data.header import SEARCH_ROWS, Layout, Row, find_layout, locate_header, tabulate
-from lsam.data.options import MAX_CELL_CHARACTERS, ReadOptions, check_names
+from lsam.data.names import check_names
+from lsam.data.options import MAX_CELL_CHARACTERS, ReadOptions
 from lsam.errors import InputError
 
 HEAD_BYTES = 2**20  # What the separator and the header are judged by.
@@ -25,7 +27,7 @@ SEPARATORS = "\t;|, "  # Where two fit alike, the later is the likelier to be pa
 def read_text(path: Path, options: ReadOptions, expect: Sequence[str]) -> Iterator[pa.Table]:
     with _open_bytes(path) as file:
         is_long = len(file.read(HEAD_BYTES + 1)) > HEAD_BYTES
-    encoding = options.encoding or _encoding(path)
+    encoding = options.encoding or _encoding(path, path.stat().st_mtime_ns, path.stat().st_size)
     try:
         with _open_text(path, encoding) as file:
             head = file.readlines(HEAD_BYTES)
@@ -51,7 +53,8 @@ def _open_text(path: Path, encoding: str) -> TextIO:
     return io.TextIOWrapper(_open_bytes(path), encoding, newline="")
 
 
-def _encoding(path: Path) -> str:
+@lru_cache(4)  # A command may open a file several times.
+def _encoding(path: Path, *version: int) -> str:
     """Judged by the first block that is not plain ASCII, which all the encodings spell alike."""
     with _open_bytes(path) as file:
         blocks = iter(lambda: file.read(HEAD_BYTES), b"")

@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float, Int
 
+from lsam.estimator.uncertainty import group_codes
+from lsam.metrics import row_losses
 from lsam.outcome import Outcome, Outputs
 from lsam.table import Table
 
@@ -48,6 +50,18 @@ def choose(outcome: Outcome, outputs: Sequence[Outputs], held: Table, at_most: i
     predictions = _sharpen(outcome, outputs, held)[1]
     counts = _pick(predictions, held, np.zeros(len(outputs), int), PICKS_PER_MODEL * at_most, at_most)
     return np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist()
+
+
+def lead(outcome: Outcome, outputs: Sequence[Outputs], rivals: Sequence[Outputs], held: Table) -> float:
+    """By how many standard errors the blend of `outputs` has less loss than that of `rivals`."""
+
+    def losses(own: Sequence[Outputs]) -> np.ndarray:
+        return row_losses(
+            Blend.fit(outcome, own, held).predict(outcome, [each[None] for each in own]), held.y
+        )
+
+    gains = np.bincount(group_codes(held), held.row_weights * (losses(rivals) - losses(outputs)))
+    return float(gains.mean() * len(gains) ** 0.5 / gains.std()) if gains.std() else 0.0
 
 
 def _sharpen(outcome: Outcome, outputs: Sequence[Outputs], held: Table) -> tuple[np.ndarray, np.ndarray]:

@@ -17,6 +17,7 @@ from lsam.model.network import Tree, make_network
 from lsam.outcome import Outcome
 from lsam.table import Table
 from lsam.training import devices
+from lsam.training.compiling import quick_jit
 
 FEW_ROWS = 4
 BLOCK_ROWS = 256
@@ -37,7 +38,7 @@ class Fitted:
         return len(self.weights["head"])
 
 
-@devices.quick_jit(static_argnames=("architecture", "field"))
+@quick_jit(static_argnames=("architecture", "field"))
 def _apply(
     architecture: Architecture,
     field: str,

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from lsam import metrics
-from lsam.data.options import listing
+from lsam.data.names import listing
 from lsam.data.schema import Schema
-from lsam.estimator.held_out import encode_labelled, positive_class, predictor_of
+from lsam.estimator.labelled import encode_labelled, positive_class, predictor_of
 from lsam.estimator.predictor import Predictor
 from lsam.estimator.uncertainty import Estimate, bootstrap, effective_size, group_codes, mean_estimate
 from lsam.table import Table
@@ -83,7 +83,7 @@ def evaluate_table(predictor: Predictor, table: Table, positive: Any = None) -> 
     estimates = bootstrap(lambda weights: np.array([*score(weights).values()]), table)
     uninformed = outcome.predictions(np.zeros((len(table), len(outcome.base))))
     baseline = _scorer(uninformed, table.y, code)(table.row_weights)
-    overall, *calibration = _calibration(predictions, table, code)
+    overall, *calibration = _calibration(predictions, table.without_features(), code)
     return Evaluation(
         n_rows=len(table),
         n_groups=n_groups,
@@ -157,7 +157,7 @@ def _calibration(predictions: np.ndarray, table: Table, positive: int | None) ->
 
 
 def _by_missing(predictions: np.ndarray, table: Table, positive: int | None) -> list[MissingBand]:
-    shares = 1 - table.observed.mean(axis=1)
+    shares = table.missing_shares(1)
     return [
         MissingBand(
             float(shares[rows].min()),
@@ -176,7 +176,7 @@ def _bins(values: np.ndarray, edges: np.ndarray) -> list[np.ndarray]:
 
 
 def _shifts(schema: Schema, table: Table) -> list[MissingShift]:
-    then, now = np.array([column.missing_rate for column in schema.used]), 1 - table.observed.mean(axis=0)
+    then, now = np.array([column.missing_rate for column in schema.used]), table.missing_shares(0)
     pooled, change = (then + now) / 2, np.abs(now - then)
     errors = np.sqrt(pooled * (1 - pooled) / effective_size(table))
     moved = change >= np.maximum(MIN_SHIFT, SHIFT_ERRORS * errors)

@@ -12,10 +12,10 @@ import numpy as np
 from jaxtyping import Bool
 
 from lsam import metrics
-from lsam.data.options import find_column
+from lsam.data.names import find_column
 from lsam.errors import InputError
 from lsam.estimator.ensemble import Ensemble
-from lsam.estimator.held_out import encode_labelled, positive_class, predictor_of
+from lsam.estimator.labelled import encode_labelled, positive_class, predictor_of
 from lsam.estimator.neighbours import plausible_values
 from lsam.estimator.predictor import Predictor
 from lsam.estimator.uncertainty import Estimate, bootstrap
@@ -97,7 +97,7 @@ def table_importance(
     names, ensemble = predictor.schema.features, predictor.ensemble
     sets = [(name, [at]) for at, name in enumerate(names)]
     sets += [(name, _panel(names, name, columns)) for name, columns in (panels or {}).items()]
-    missing, drop = 1 - table.observed.mean(axis=0), ensemble.drop_probabilities(len(names))
+    missing, drop = table.missing_shares(0), ensemble.drop_probabilities(len(names))
     affordable = int(np.clip(WORK_CELLS // (len(sets) * len(names)), FEWEST_ROWS, MOST_ROWS))
     table = _balanced_sample(table.weighted(), max_rows or affordable)
 
@@ -165,10 +165,9 @@ def _panel(features: Sequence[str], name: str, columns: Sequence[str]) -> list[i
     if isinstance(columns, str) or not len(columns):
         raise InputError(f"The panel {name!r} needs a list of the model's features, not {columns!r}.")
     try:
-        return sorted({features.index(find_column(features, column)) for column in columns})
+        return sorted({features.index(find_column(features, column, hint="")) for column in columns})
     except InputError as error:
-        cause = str(error).partition(" If the file")[0]
-        raise InputError(f"The panel {name!r} can hold only the model's features. {cause}") from None
+        raise InputError(f"The panel {name!r} can hold only the model's features. {error}") from None
 
 
 def _balanced_sample(table: Table, n_rows: int) -> Table:

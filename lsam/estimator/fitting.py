@@ -9,7 +9,7 @@ import numpy as np
 
 from lsam import metrics
 from lsam.config import Setting
-from lsam.data.splits import N_FOLDS, blend_splits
+from lsam.data.splits import blend_splits, count_members
 from lsam.errors import DivergedError
 from lsam.estimator.blend import Blend
 from lsam.estimator.ensemble import Ensemble, Fitted
@@ -22,9 +22,8 @@ from lsam.training.loop import Plan, State, Trainer
 def make_plans(
     table: Table, settings: Sequence[Setting], seed: int, n_folds: int | None = None
 ) -> list[Plan]:
-    # The paper trains one network, and stops it on a fifth of the rows.
-    n_folds = n_folds or (1 if all(setting.is_paper for setting in settings) else N_FOLDS)
-    splits = blend_splits(table, len(settings), n_folds, seed)
+    n_members = count_members(len(table), n_folds, blends=not all(setting.is_paper for setting in settings))
+    splits = blend_splits(table, len(settings), n_members, seed)
     return [Plan(setting, *own) for setting, own in zip(settings, splits, strict=True)]
 
 
@@ -63,7 +62,7 @@ def fit_ensemble(
         raise DivergedError("Training diverged with every setting; lower learning_rate.")
     parts, outputs = zip(*(results[plan] for plan in plans if plan in results), strict=True)
 
-    outcome, held = Outcome.fit(table), table.take(plans[0].held)
+    outcome, held = Outcome.fit(table), table.without_features().take(plans[0].held)
     as_published = all(part.setting.is_paper for part in parts)
     blend = Blend.plain(outcome, len(parts)) if as_published else Blend.fit(outcome, outputs, held)
     predictions = blend.predict(outcome, [own[None] for own in outputs])

@@ -10,6 +10,7 @@ import numpy as np
 
 from lsam import storage
 from lsam.config import MODEL_FILE, Setting
+from lsam.data.columns import IN_ORDER
 from lsam.data.schema import Schema
 from lsam.errors import InputError
 from lsam.estimator.blend import Blend
@@ -33,7 +34,7 @@ class Predictor:
 
     def predict(self, X: Any, *, first_row: int = 0) -> np.ndarray:
         """Probabilities in the order of `schema.classes`, or outcomes."""
-        return self.ensemble.predict(self.schema.encode(X, first_row=first_row))
+        return self.ensemble.predict(self.schema.encode(X, rows=IN_ORDER[first_row:]))
 
     def save(self, path: str | Path) -> None:
         path, ensemble = check_destination(path), self.ensemble
@@ -80,7 +81,7 @@ class Predictor:
 
 def check_destination(path: str | Path) -> Path:
     """A model may take the place of nothing, of an empty folder, or of a model with nothing else in it."""
-    path = Path(path).expanduser()
+    path = storage.local_output(path)
     if path.exists():
         names = {entry.name for entry in path.iterdir()} if path.is_dir() else {path.name}
         if names - {MODEL_FILE, WEIGHTS} or not path.is_dir() or (names and not _is_description(path)):

@@ -47,7 +47,8 @@ class Attention:
     accelerated = True
 
     def __init__(self, preset: str) -> None:
-        self.preset, self.space, self.blends = preset, SPACES[preset], preset != "paper"
+        self.preset, self.space = preset, SPACES[preset]
+        self.blends = self.trusts_defaults = preset != "paper"
         self.defaults: Sequence[Choices] = PORTFOLIOS[preset]
 
     def complete(self, changes: Mapping[str, Any]) -> Choices:

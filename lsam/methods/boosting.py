@@ -74,7 +74,7 @@ class Boosting(CrossFitted):
         for name, value in changes.items():
             kind: Any = type(self.base[name])
             low, high = BOUNDS.get(name, (0, math.inf))
-            if not isinstance(value, (int, float) if kind is float else kind):
+            if type(value) not in ((int, float) if kind is float else (kind,)):
                 raise InputError(f"The setting {name} must be of type {kind.__name__}, not {value!r}.")
             if name == "boosting" and value not in BOOSTING:
                 raise InputError(f"boosting must be one of {', '.join(BOOSTING)}, not {value!r}.")

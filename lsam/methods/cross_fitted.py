@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from lsam.data.splits import N_FOLDS, blend_splits
+from lsam.data.splits import blend_splits, count_members
 from lsam.errors import DivergedError
 from lsam.estimator.blend import Blend
 from lsam.methods.protocol import Choices, Context, Report
@@ -22,6 +22,7 @@ def with_nans(table: Table) -> np.ndarray:
 class CrossFitted(ABC):
     accelerated = False
     blends = True
+    trusts_defaults = False
 
     @abstractmethod
     def member(self, train: Table, held: Table, setting: Choices, seed: int, n_threads: int) -> Predict:
@@ -31,7 +32,7 @@ class CrossFitted(ABC):
         """Each member's fold is a step, so a bad setting is stopped after its first folds."""
         outcome, parts = Outcome.fit(table), []
         ((splits, seed),) = self._splits(table, 1, context)
-        for _, outputs in self._members(table, splits, setting, seed, context):
+        for _, outputs in self._members(table, outcome, splits, setting, seed, context):
             parts.append(outputs)
             so_far = splits[: len(parts)]
             rows, outputs = held_rows(so_far), pooled(so_far, parts)
@@ -43,10 +44,10 @@ class CrossFitted(ABC):
         for setting, (splits, seed) in zip(
             settings, self._splits(table, len(settings), context), strict=True
         ):
-            members, parts = zip(*self._members(table, splits, setting, seed, context), strict=True)
+            members, parts = zip(*self._members(table, outcome, splits, setting, seed, context), strict=True)
             models.append(members)
             outputs.append(pooled(splits, parts))
-        held = table.take(held_rows(splits))
+        held = table.without_features().take(held_rows(splits))
         blend = Blend.fit(outcome, outputs, held) if self.blends else Blend.plain(outcome, len(models))
 
         def predict(test: Table) -> np.ndarray:
@@ -56,12 +57,19 @@ class CrossFitted(ABC):
         return predict
 
     def _splits(self, table: Table, n_models: int, context: Context) -> list[tuple[list[Split], int]]:
-        return blend_splits(table, n_models, context.n_folds or (N_FOLDS if self.blends else 1), context.seed)
+        return blend_splits(
+            table, n_models, count_members(len(table), context.n_folds, self.blends), context.seed
+        )
 
     def _members(
-        self, table: Table, splits: Sequence[Split], setting: Choices, seed: int, context: Context
+        self,
+        table: Table,
+        outcome: Outcome,
+        splits: Sequence[Split],
+        setting: Choices,
+        seed: int,
+        context: Context,
     ) -> Iterator[tuple[Predict, Outputs]]:
-        outcome = Outcome.fit(table)
         for index, split in enumerate(splits):
             held = table.take(split.held)
             member = self.member(

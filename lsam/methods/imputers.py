@@ -12,7 +12,7 @@ from lsam.errors import InputError
 from lsam.plugins import is_plugin, make_estimator
 from lsam.table import Table
 
-Cells = Float[np.ndarray, "row feature"]  # NaN is a gap.
+Matrix = Float[np.ndarray, "row feature"]  # NaN is a gap.
 
 IMPUTERS = ("none", "simple", "simple-flags", "iterative", "miceforest")
 MIN_MODELLED_ROWS = 10  # A column or a level seen less often than this is not worth a model.
@@ -37,9 +37,6 @@ def impute(name: str, train: Table, test: Table, seed: int) -> tuple[Table, Tabl
     What a model does not cover gets the mean or the mode. "simple-flags" appends a category, 1 for a
     gap, for each column that has gaps in `train`.
     """
-    check_imputer(name)
-    if name == "none":
-        return train, test
     train, test = train.take(slice(None)), test.take(slice(None))
     if train.observed.all() and test.observed.all():
         return train, test
@@ -51,7 +48,7 @@ def impute(name: str, train: Table, test: Table, seed: int) -> tuple[Table, Tabl
     if name != "simple-flags":
         flagged = flagged[:0]
 
-    def finish(table: Table, cells: Cells) -> Table:
+    def finish(table: Table, cells: Matrix) -> Table:
         values = np.hstack([np.where(np.isnan(cells), typical, cells), ~table.observed[:, flagged]])
         n_levels = table.n_levels + (2,) * len(flagged)
         return replace(table, values=np.nan_to_num(values), observed=~np.isnan(values), n_levels=n_levels)
@@ -66,7 +63,7 @@ def _typical(column: np.ndarray, n_levels: int) -> float:
     return float(np.bincount(present.astype(int)).argmax() if n_levels else present.mean(dtype=float))
 
 
-def _fill_by_model(name: str, pair: list[Cells], n_levels: Sequence[int], seed: int) -> None:
+def _fill_by_model(name: str, pair: list[Matrix], n_levels: Sequence[int], seed: int) -> None:
     """Fill, in place, the gaps of the columns that vary and are observed often enough to be modelled."""
     known = [cells.astype(float) for cells in pair]
     columns = []
@@ -96,7 +93,7 @@ def _fill_by_model(name: str, pair: list[Cells], n_levels: Sequence[int], seed: 
         cells[:, columns] = np.where(np.isnan(cells[:, columns]), guess, cells[:, columns])
 
 
-def _iterative(train: Cells, test: Cells, seed: int) -> tuple[Cells, Cells]:
+def _iterative(train: Matrix, test: Matrix, seed: int) -> tuple[Matrix, Matrix]:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.experimental import enable_iterative_imputer  # noqa: F401
     from sklearn.impute import IterativeImputer
@@ -108,8 +105,8 @@ def _iterative(train: Cells, test: Cells, seed: int) -> tuple[Cells, Cells]:
 
 
 def _plugged(
-    path: str, train: Cells, test: Cells, is_category: Sequence[bool], seed: int
-) -> tuple[Cells, Cells]:
+    path: str, train: Matrix, test: Matrix, is_category: Sequence[bool], seed: int
+) -> tuple[Matrix, Matrix]:
     """A category goes in as a 0/1 column for each level, and comes back as the level of the largest."""
     levels = [
         np.unique(column[~np.isnan(column)]) if category else None
@@ -117,11 +114,11 @@ def _plugged(
     ]
     ends = np.cumsum([1 if own is None else len(own) for own in levels])
 
-    def spread(cells: Cells) -> Cells:
+    def spread(cells: Matrix) -> Matrix:
         pairs = zip(cells.T[:, :, None], levels, strict=True)
         return np.hstack([x if own is None else np.where(np.isnan(x), np.nan, x == own) for x, own in pairs])
 
-    def gather(filled: Any) -> Cells:
+    def gather(filled: Any) -> Matrix:
         if np.shape(filled)[1] != ends[-1]:
             raise InputError(f"{path} must return the {ends[-1]} columns it gets, not {np.shape(filled)[1]}.")
         pairs = zip(np.split(np.asarray(filled, float), ends[:-1], axis=1), levels, strict=True)
@@ -131,7 +128,7 @@ def _plugged(
     return gather(imputer.fit_transform(spread(train))), gather(imputer.transform(spread(test)))
 
 
-def _forest(train: Cells, test: Cells, is_category: Sequence[bool], seed: int) -> tuple[Cells, Cells]:
+def _forest(train: Matrix, test: Matrix, is_category: Sequence[bool], seed: int) -> tuple[Matrix, Matrix]:
     """Only columns with gaps get a model. Test rows that need more have a forest of their own."""
     import pandas as pd
     from miceforest import ImputationKernel
@@ -142,7 +139,7 @@ def _forest(train: Cells, test: Cells, is_category: Sequence[bool], seed: int) -
         for name, column, category in zip(names, train.T, is_category, strict=True)
     }
 
-    def frame(cells: Cells) -> pd.DataFrame:
+    def frame(cells: Matrix) -> pd.DataFrame:
         return pd.DataFrame(cells, columns=names).astype(types)
 
     def grow(modelled: np.ndarray) -> ImputationKernel:

@@ -44,6 +44,7 @@ class Size(NamedTuple):
 class Method(Protocol):
     accelerated: bool  # Whether it can use a GPU.
     blends: bool  # Whether it blends settings and folds, or uses one model of the best setting.
+    trusts_defaults: bool  # Whether they are so good that a search must beat them clearly.
     space: Space
     defaults: Sequence[Choices]  # What it blends with no search; a search begins with them too.
 

@@ -117,8 +117,15 @@ class Agenda:
             return
         plan = self._searches.pop(search.plan.name).plan
         if candidates := search.candidates():
-            trials = tuple(candidates if get_method(plan.method).blends else candidates[:1])
-            self._ready[False].appendleft(Choose(name=plan.winner, fold=plan.fold, trials=trials))
+            method = get_method(plan.method)
+            job = Choose(
+                name=plan.winner,
+                fold=plan.fold,
+                trials=tuple(candidates if method.blends else candidates[:1]),
+                incumbents=search.finished_defaults() if method.trusts_defaults else (),
+                n_trials=plan.n_trials,
+            )
+            self._ready[False].appendleft(job)
         else:
             self._settle(plan.winner, None, f"No trial finished. The first: {search.trials[0].get('error')}")
 
@@ -131,7 +138,7 @@ class Agenda:
         if stored and stored["settings"] == settings:
             self.n_cells_left -= 1
             return
-        kind = partial(FinalModel, roles=cell.roles) if cell.roles else Cell
+        kind = partial(FinalModel, **cell.final) if cell.final else Cell
         job = kind(
             name=cell.name,
             fold=cell.fold,

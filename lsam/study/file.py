@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from lsam.config import COLUMN_SHARE, GAP_RATE
 from lsam.data.gaps import check_mechanism
 from lsam.data.options import ReadOptions
 from lsam.data.schema import Task
@@ -70,8 +71,8 @@ class Study(_Section):
     trials: int = Field(20, ge=0)
     inner_folds: int | None = Field(None, ge=1)
     seed: int = Field(0, ge=0)
-    gap_rate: list[Share] = Field([0.4], min_length=1)
-    column_share: list[Share] = Field([0.4], min_length=1)
+    gap_rate: list[Share] = Field([GAP_RATE], min_length=1)
+    column_share: list[Share] = Field([COLUMN_SHARE], min_length=1)
     corrupt: Literal["all", "train"] = "all"
     gaps_in: Literal["complete", "all"] = "complete"
     balance: bool = False

@@ -14,9 +14,10 @@ from filelock import FileLock
 
 from lsam import storage
 from lsam.data.dataset import Dataset, read_dataset, write_dataset
-from lsam.data.encoding import encode_rows, fit_schema
+from lsam.data.encoding import fit_schema, write_rows
 from lsam.data.gaps import with_gaps
-from lsam.data.shards import MANIFEST, read_shards, write_shards
+from lsam.data.parts import MANIFEST
+from lsam.data.shards import read_shards, write_shards
 from lsam.data.splits import make_folds
 from lsam.errors import InputError, StorageError
 from lsam.methods.imputers import impute
@@ -82,33 +83,38 @@ class Folds:
         # An actor runs many trials on one fold, and need check its digests only once.
         self.rows = lru_cache(4)(self._rows)
         self._dataset = lru_cache(1)(lambda digest: self._open(f"tables/{digest}", read_dataset))
+        self._with_gaps = lru_cache(1)(with_gaps)  # Folds and imputers share them.
 
     def prepare(self, fold: Fold) -> Record:
         """The schema and the imputer see training rows only, and see them with their gaps."""
         try:
             dataset = self._dataset(fold.table)
+        except StorageError:
+            raise
         except InputError as error:  # No setting is to blame, and the next run publishes the table again.
             self.store.delete(f"tables/{fold.table}/{MANIFEST}")
             raise StorageError(str(error)) from None
         split = outer_splits(dataset, fold.n_folds, fold.seed)[fold.index] if fold.n_folds else None
         train = split.train if split else None
-        dataset, achieved = with_gaps(
-            dataset,
-            fold.missingness,
-            rate=fold.gap_rate,
-            column_share=fold.column_share,
-            seed=fold.seed,
-            only_rows=train if fold.corrupt == "train" else None,
-        )
+        gaps: Record = {"rate": fold.gap_rate, "column_share": fold.column_share, "seed": fold.seed}
+        if fold.corrupt == "train":
+            dataset, achieved = with_gaps(dataset, fold.missingness, only_rows=train, **gaps)
+        else:
+            dataset, achieved = self._with_gaps(dataset, fold.missingness, **gaps)
         schema = fit_schema(dataset, train)
         sides = {"train": train} | ({"test": split.held} if split else {})
         with tempfile.TemporaryDirectory() as scratch:
-            tables = [encode_rows(dataset, schema, Path(scratch, side), rows) for side, rows in sides.items()]
+            for side, rows in sides.items():
+                write_rows(dataset, schema, Path(scratch, side), rows)
             started = time.process_time()
             if fold.imputer != "none":
-                for side, table in zip(
-                    sides, impute(fold.imputer, tables[0], tables[1], fold.seed), strict=True
-                ):
+                filled = impute(
+                    fold.imputer,
+                    read_shards(Path(scratch, "train")),
+                    read_shards(Path(scratch, "test")),
+                    fold.seed,
+                )
+                for side, table in zip(sides, filled, strict=True):
                     write_shards(table, Path(scratch, side))
             imputing = time.process_time() - started
             for side in sides:

@@ -1,33 +1,36 @@
 """The units of work in a study. A job runs on any worker, and needs nothing but the store."""
 
+from __future__ import annotations
+
 import math
 import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lsam import metrics, storage
 from lsam.config import MODEL_FILE, SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION
 from lsam.data.schema import Schema
-from lsam.errors import InputError, StorageError
-from lsam.estimator.blend import choose
+from lsam.errors import InputError
+from lsam.estimator.blend import choose, lead
 from lsam.methods.attention import Attention
-from lsam.methods.checkpoints import Checkpoints, OutOfTime
+from lsam.methods.checkpoints import Checkpoints
 from lsam.methods.protocol import Choices, Context
 from lsam.methods.registry import get_method
 from lsam.outcome import Outcome
-from lsam.store import Store
-from lsam.study.folds import Fold, Folds
-from lsam.study.records import MODEL, Record, Records
+from lsam.study.folds import Fold
+from lsam.study.records import MODEL, Record
+
+if TYPE_CHECKING:
+    from lsam.study.worker import Worker
 
 RUNGS = (1 / 9, 1 / 3)  # Shares of a trial's budget at which it is compared with the others.
 MAX_BLENDED = 6
 CLOCKS = {"seconds": time.perf_counter, "cpu_seconds": time.process_time}
 
-# What a job tells the driver. The last one has "done", and one of "record", "error", "halt" or "paused".
+# What a job tells the driver. The last is "done", with one of "record", "error", "halt" or "paused".
 Message = dict[str, Any]
 
 
@@ -38,64 +41,6 @@ def checkpoint_prefix(name: str) -> str:
 def cost(message: Message) -> Record:
     """What a job has spent, for its record."""
     return {name: message[name] for name in (*CLOCKS, "resumed_steps") if name in message}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Site:
-    """What every worker of one run is told."""
-
-    location: str
-    run: str  # A token that names each node's cache.
-    checkpoint_seconds: float = 60.0
-    deadline: float = math.inf
-
-    @property
-    def cache(self) -> Path:
-        return Path(tempfile.gettempdir(), f"lsam-{self.run}")
-
-
-class Worker:
-    def __init__(self, site: Site, n_threads: int = 1) -> None:
-        self.site, self.n_threads = site, n_threads
-
-    @cached_property
-    def records(self) -> Records:
-        """Opened by the first job, so that a store that is down does not look like a crash."""
-        return Records(Store(self.site.location))
-
-    @cached_property
-    def folds(self) -> Folds:
-        return Folds(self.records, self.site.cache)
-
-    def run(self, job: "Job") -> Iterator[Message]:
-        """Never raises: a job's failure is its own, and only the storage's halts the study."""
-        site, spent = self.site, dict.fromkeys(CLOCKS, 0.0)
-        try:
-            store = self.records.store
-        except StorageError as error:
-            yield {"halt": str(error), "done": True}
-            return
-        checkpoints = Checkpoints(store, job.checkpoint, site.checkpoint_seconds, site.deadline)
-        messages = job.run(self, checkpoints)
-        while True:
-            starts = {name: clock() for name, clock in CLOCKS.items()}
-            try:
-                message = next(messages)
-            except OutOfTime:
-                message = {"paused": True}
-            except StorageError as error:
-                message = {"halt": str(error)}
-            except Exception as error:
-                kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-                message = {"error": kind + " ".join(str(error).split())[:500]}
-                if isinstance(error, OSError) and error.errno in storage.DISK_FULL:
-                    message = {"halt": f"A worker's disk is full: {error}"}
-            spent = {name: spent[name] + clock() - starts[name] for name, clock in CLOCKS.items()}
-            done = "rung" not in message
-            saved = {"checkpoints": sorted(checkpoints.names), "resumed_steps": checkpoints.resumed_steps}
-            yield message | saved | spent | {"done": done}
-            if done:
-                return
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,15 +108,22 @@ class Choose(Job):
     """Pick the finished trials whose blend has the least loss on the held-out rows."""
 
     trials: tuple[Record, ...] = field(repr=False)  # The best first.
+    incumbents: tuple[Record, ...] = field(repr=False)  # They win unless they are clearly beaten.
+    n_trials: int
 
     def run(self, worker: Worker, checkpoints: Checkpoints) -> Iterator[Message]:
         table = worker.folds.rows(self.fold, "train")
         found = [(trial, arrays) for trial in self.trials if (arrays := worker.records.get_arrays(trial))]
         if not found:
             raise InputError("The predictions of every finished trial are damaged.")
-        held = table.take(found[0][1]["held"])
-        chosen = choose(Outcome.fit(table), [arrays["outputs"] for _, arrays in found], held, MAX_BLENDED)
-        trials = [found[index][0] for index in sorted({0, *chosen})]
+        outcome, held = Outcome.fit(table), table.without_features().take(found[0][1]["held"])
+        outputs = [arrays["outputs"] for _, arrays in found]
+        chosen = sorted({0, *choose(outcome, outputs, held, MAX_BLENDED)})
+        trials = [found[index][0] for index in chosen]
+        rivals = [own["outputs"] for trial in self.incumbents if (own := worker.records.get_arrays(trial))]
+        luck = math.sqrt(2 * math.log(self.n_trials))  # About how far the best of so many leads by chance.
+        if rivals and lead(outcome, [outputs[index] for index in chosen], rivals, held) <= luck:
+            trials = list(self.incumbents)
         yield {
             "record": {"settings": [t["setting"] for t in trials], "trials": [t["number"] for t in trials]}
         }
@@ -201,6 +153,7 @@ class FinalModel(Training):
     """Fit on every row, and leave a model that `lsam predict` reads."""
 
     roles: dict[str, str | None] = field(repr=False)
+    parameters: dict[str, Any] = field(repr=False)  # Of an estimator, for reading the columns.
 
     def run(self, worker: Worker, checkpoints: Checkpoints) -> Iterator[Message]:
         from lsam.estimator.predictor import Predictor
@@ -212,7 +165,9 @@ class FinalModel(Training):
         settings = list(self.settings)
         parameters = {"settings": settings, "n_folds": self.inner_folds, "random_state": self.fold.seed}
         schema = Schema.from_json(worker.folds.record(self.fold)["schema"])
-        predictor = Predictor(schema, ensemble, self.roles, parameters | {"preset": method.preset})
+        predictor = Predictor(
+            schema, ensemble, self.roles, parameters | self.parameters | {"preset": method.preset}
+        )
         if store.local:
             predictor.save(store.local / MODEL)
         else:

@@ -17,7 +17,7 @@ from lsam.data.encoding import fit_schema
 from lsam.data.gaps import needs_driver
 from lsam.data.schema import Schema
 from lsam.data.sources import Source, load_dataset
-from lsam.data.splits import MAX_CROSS_VALIDATED, N_FOLDS
+from lsam.data.splits import count_members
 from lsam.errors import InputError
 from lsam.methods.protocol import Choices, Size, Space
 from lsam.methods.registry import get_method
@@ -25,20 +25,11 @@ from lsam.plugins import fingerprints, is_plugin
 from lsam.study.file import Study
 from lsam.study.folds import Fold, outer_splits
 from lsam.study.records import Record
-from lsam.study.tables import describe
 
 logger = logging.getLogger(__name__)
 
 ASHA_SHARE = 0.4  # Of the cost of running every trial to its end.
 SEARCHED_COST = 2.5  # A searched setting's cost over a default one's, and a winner's over the defaults'.
-UNTOUCHED: Record = {
-    "missingness": "none",
-    "gap_rate": 0.0,
-    "column_share": 0.0,
-    "corrupt": "all",
-    "imputer": "none",
-    "code": (),
-}
 LIBRARIES = ("lsam", "jax", "lightgbm", "miceforest", "scikit-learn", "optuna", "numpy", "pyarrow", "ray")
 
 
@@ -62,8 +53,7 @@ class Learner:
     def seconds(self) -> float:
         """A rough cost of the defaults on one core."""
         method = get_method(self.method)
-        cross_validates = method.blends and self.size.n_rows <= MAX_CROSS_VALIDATED
-        n_members = self.inner_folds or (N_FOLDS if cross_validates else 1)
+        n_members = count_members(self.size.n_rows, self.inner_folds, method.blends)
         return n_members * sum(method.seconds(self.size, setting) for setting in self.defaults)
 
 
@@ -87,7 +77,9 @@ class SearchPlan(Learner):
 @dataclass(frozen=True, kw_only=True)
 class CellPlan(Learner):
     search: SearchPlan | None
-    roles: dict[str, str | None] | None = None  # Given for a final model, which has no test rows.
+    final: Record | None = (
+        None  # For a final model, which has no test rows: its `Source`'s roles and parameters.
+    )
 
     @cached_property
     def name(self) -> str:
@@ -135,7 +127,9 @@ class Plan:
             c.seconds * (SEARCHED_COST if c.search else 1) for c in self.cells if c.method == method
         )
 
-    def add(self, study: Study, name: str, size: Size, fold: Fold, method: str, **extra: Any) -> None:
+    def add(
+        self, study: Study, name: str, size: Size, fold: Fold, method: str, final: Record | None = None
+    ) -> None:
         def learner(fold: Fold) -> dict[str, Any]:
             labels: Record = {"dataset": name, "missingness": fold.missingness, "imputer": fold.imputer}
             labels |= {"gap_rate": fold.gap_rate, "column_share": fold.column_share}
@@ -151,7 +145,9 @@ class Plan:
 
         search = None
         if study.trials and (space := study.search_space(method)):
-            plain = replace(fold, **UNTOUCHED)
+            plain = Fold(
+                **{name: getattr(fold, name) for name in ("table", "seed", "n_folds", "index", "balanced")}
+            )
             if is_plugin(method) and fold.imputer != "none" and self.about["tables"][name]["share missing"]:
                 plain = replace(plain, imputer="simple")  # It may refuse the table's own gaps.
             search = SearchPlan(
@@ -162,10 +158,10 @@ class Plan:
                 n_trials=study.trials,
             )
             search = self.searches.setdefault(search.name, search)
-        self.cells.append(CellPlan(**learner(fold), search=search, **extra))
+        self.cells.append(CellPlan(**learner(fold), search=search, final=final))
 
     def load(self, source: Source) -> tuple[Dataset, Schema]:
-        """The schema of all rows finds bad cells early, and is then thrown away: no method sees it."""
+        """The schema of all rows finds bad cells early, and tells the plan the shapes. No method sees it."""
         dataset = load_dataset(source)
         self.datasets[dataset.digest] = dataset
         return dataset, fit_schema(dataset)
@@ -179,7 +175,7 @@ def plan_grid(study: Study, folder: Path, absent: Sequence[str] = ()) -> Plan:
         dataset, schema = plan.load(entry.source(folder))
         if (name := entry.name or dataset.name) in tables:
             raise InputError(f'Two tables are called {name!r}; give one a name of its own with name = "...".')
-        tables[name] = describe(schema, len(dataset))
+        tables[name] = _traits(schema, len(dataset))
         n_folds = len(outer_splits(dataset, study.folds, study.seed))
         if n_folds < study.folds:
             raise InputError(f"{name} has rows, groups or times for {n_folds} folds only, not {study.folds}.")
@@ -208,16 +204,9 @@ def plan_tune(study: Study, source: Source) -> Plan:
     plan = Plan()
     dataset, schema = plan.load(source)
     outer_splits(dataset, 2, study.seed)  # Refuses groups and times that cannot be split.
-    roles = {
-        "target": dataset.target_name,
-        "groups": source.groups,
-        "time": source.time,
-        "weight": source.weight,
-    }
+    final = {"roles": source.roles(dataset), "parameters": dataset.parameters}
     size = Size(len(dataset), len(schema.features), len(schema.classes))
-    plan.add(
-        study, dataset.name, size, Fold(table=dataset.digest, seed=study.seed), study.methods[0], roles=roles
-    )
+    plan.add(study, dataset.name, size, Fold(table=dataset.digest, seed=study.seed), study.methods[0], final)
     return plan
 
 
@@ -241,3 +230,13 @@ def _conditions(study: Study, name: str, schema: Schema) -> list[Record]:
     return [
         own | {"code": tuple(fingerprints(own.get("missingness", ""), own["imputer"]))} for own in conditions
     ]
+
+
+def _traits(schema: Schema, n_rows: int) -> Record:
+    return {
+        "rows": n_rows,
+        "features": len(schema.features),
+        "categorical features": sum(map(bool, schema.n_levels)),
+        "classes": len(schema.classes),
+        "share missing": sum(column.missing_rate for column in schema.used) / len(schema.used),
+    }

@@ -81,6 +81,11 @@ class Search:
         finished = [trial for trial in self.trials.values() if trial["state"] == "finished"]
         return sorted(finished, key=lambda trial: (trial["loss"], trial["number"]))[:MAX_CANDIDATES]
 
+    def finished_defaults(self) -> tuple[Record, ...]:
+        """The trials of all the method's defaults, or none."""
+        own = tuple(self.trials.get(number, {}) for number in range(len(self.plan.defaults)))
+        return own if all(trial.get("state") == "finished" for trial in own) else ()
+
     def _climb(self, trial: Record, loss: float) -> bool:
         """Enter a loss at the trial's next rung, and say whether it is among the best third there."""
         rung = self.rungs[len(trial["rungs"])]

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from lsam import metrics, storage
-from lsam.config import PAPER, REVISION, Setting
+from lsam.config import CHECKPOINT_SECONDS, PAPER, REVISION, Setting
 from lsam.errors import DivergedError
 from lsam.estimator.blend import Blend
 from lsam.estimator.ensemble import Ensemble, Fitted
@@ -20,8 +20,12 @@ N_ROWS = 4096
 N_TRAIN, N_FITTED = N_ROWS * 4 // 9, N_ROWS * 2 // 3  # Rows are in the order training, validation, test.
 NOISE_SD = 5.0  # Of x3, as in the published runs; the paper's text says 1.
 GAP_RATES = (0.0, 0.2, 0.4, 0.6, 0.8, 0.99)
-BASES = ("1", "2", "12", "")  # A subset is named by its features' numbers: 3 is noise, and 4 is signal.
-CHECKPOINT_SECONDS = 60.0
+BASE_SUBSETS = (
+    "1",
+    "2",
+    "12",
+    "",
+)  # A subset is named by its features' numbers: 3 is noise, and 4 is signal.
 PLOTTED_ROWS = 100
 
 _LSAM = replace(
@@ -115,9 +119,11 @@ def measure(model: Ensemble, spiral: Table) -> Record:
     train, test = spiral.take(slice(N_TRAIN)), spiral.take(slice(N_FITTED, None))
     z = {
         subset: model.latent(replace(train, observed=train.observed & [name in subset for name in "1234"]))
-        for subset in (base + added for base in BASES for added in ("", "3", "4"))
+        for subset in (base + added for base in BASE_SUBSETS for added in ("", "3", "4"))
     }
-    pairs = [("", base) for base in BASES if base] + [(b, b + added) for b in BASES for added in "34"]
+    pairs = [("", base) for base in BASE_SUBSETS if base] + [
+        (b, b + added) for b in BASE_SUBSETS for added in "34"
+    ]
     apart = {f"{one}-{other}": np.linalg.norm(z[one] - z[other], axis=1) for one, other in pairs}
     counted, has_signal = train.y == 1, train.observed[:, 3]
     record = {

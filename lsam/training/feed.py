@@ -14,7 +14,8 @@ from jaxtyping import Array, Int
 from lsam.model.architecture import pad
 from lsam.outcome import Outcome
 from lsam.table import Table
-from lsam.training.devices import Layout, quick_jit
+from lsam.training.compiling import quick_jit
+from lsam.training.devices import Placement
 from lsam.training.step import Batch, Program
 
 CHUNK_STEPS = 16
@@ -35,11 +36,11 @@ class Feed:
         table: Table,
         outcome: Outcome,
         program: Program,
-        layout: Layout,
+        placement: Placement,
         train_rows: Sequence[np.ndarray],
         seeds: Sequence[tuple[int, int]],
     ) -> None:
-        self.table, self.outcome, self.program, self.layout = table, outcome, program, layout
+        self.table, self.outcome, self.program, self.placement = table, outcome, program, placement
         self.train_rows, self.seeds = train_rows, seeds
         self.mean_weight = table.row_weights.mean(dtype=float)
 
@@ -61,7 +62,9 @@ class Feed:
         wanted = (period, period + 1) if self.streams else (period,)
         self.periods = {key: self.periods.get(key) or self.reader.submit(self._read, key) for key in wanted}
         window, order = self.periods[period].result()
-        return _gather(window, self.layout.put(order[offset : offset + CHUNK_STEPS], None, "member", "data"))
+        return _gather(
+            window, self.placement.put(order[offset : offset + CHUNK_STEPS], None, "member", "data")
+        )
 
     def _read(self, period: int) -> tuple[Batch, Int[np.ndarray, "step member row"]]:
         window, own_rows = self.resident, self.train_rows
@@ -73,7 +76,7 @@ class Feed:
             self._shuffle(own, np.random.default_rng([*seed, period]))
             for own, seed in zip(own_rows, self.seeds, strict=True)
         ]
-        return window, np.stack([orders[index % len(orders)] for index in range(self.layout.n_padded)], 1)
+        return window, np.stack([orders[index % len(orders)] for index in range(self.placement.n_padded)], 1)
 
     def _window(self, period: int) -> np.ndarray:
         """Sorted rows of the next blocks, in an order that visits each once per epoch."""
@@ -100,7 +103,7 @@ class Feed:
             self.outcome.targets(table.y).astype(np.float32),
             (table.row_weights / self.mean_weight).astype(np.float32),
         )
-        return Batch(*self.layout.put([pad(array, n_rows, axis=0) for array in arrays]))
+        return Batch(*self.placement.put([pad(array, n_rows, axis=0) for array in arrays]))
 
 
 def _positions_of(train: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from lsam.model.network import Tree, fit_constants, initial_weights
 from lsam.outcome import Outcome
 from lsam.table import Split, Table, held_rows, pooled
 from lsam.training import devices as placing
+from lsam.training.compiling import limit_loaded_programs
 from lsam.training.feed import CHUNK_STEPS, Feed
 from lsam.training.step import Program, Weights, held_out_outputs, initial_state, make_member, train_chunk
 
@@ -83,7 +84,7 @@ class Trainer:
     def __init__(self, table: Table, plans: Sequence[Plan], devices: Sequence[Any] | None = None) -> None:
         self.table, self.plans = table, plans
         (self.program,) = {plan.program(table) for plan in plans}
-        placing.limit_loaded_programs(self.program)
+        limit_loaded_programs(self.program)
         self.outcome = Outcome.fit(table)
         self.checks = [plan.checks(table) for plan in plans]
         self.constants = [
@@ -95,7 +96,7 @@ class Trainer:
         self.seeds = [(plan.seed, index) for plan in plans for index in range(len(plan.splits))]
         ends = accumulate((len(plan.splits) for plan in plans), initial=0)
         self.slices = [slice(start, end) for start, end in pairwise(ends)]
-        self.layout = placing.Layout(len(self.splits), self.program.batch_size, devices)
+        self.placement = placing.Placement(len(self.splits), self.program.batch_size, devices)
 
     def start(self) -> State:
         """The state before the first step, on the host."""
@@ -113,15 +114,15 @@ class Trainer:
 
     def on_host(self, state: State) -> State:
         """A yielded state that outlives the next step and suits any number of devices."""
-        return state._replace(weights=placing.to_host(state.weights, slice(self.layout.n_members)))
+        return state._replace(weights=placing.to_host(state.weights, slice(self.placement.n_members)))
 
     def run(self, state: State | None = None) -> Iterator[State]:
         """Yield the state after each check, until every plan has stopped."""
         step, weights, best = state or self.start()
-        weights = self.layout.put_members(weights)
-        members = self.layout.put_members(placing.stack([*map(self._member, self.owners, self.seeds)]))
+        weights = self.placement.put_members(weights)
+        members = self.placement.put_members(placing.stack([*map(self._member, self.owners, self.seeds)]))
         train_rows = [split.train for split in self.splits]
-        feed = Feed(self.table, self.outcome, self.program, self.layout, train_rows, self.seeds)
+        feed = Feed(self.table, self.outcome, self.program, self.placement, train_rows, self.seeds)
         n_held_cells = sum(len(split.held) for split in self.splits) * self.table.n_features
         kept = list(self._held_blocks()) if n_held_cells <= MAX_KEPT_CELLS else None
 
@@ -163,7 +164,7 @@ class Trainer:
             block = placing.stack(
                 [(pad(part.values, size, 0), pad(part.observed, size, 0)) for part in parts]
             )
-            yield self.layout.put_members(tuple(pad(array, n_features) for array in block), "data")
+            yield self.placement.put_members(tuple(pad(array, n_features) for array in block), "data")
 
     def _judge(self, index: int, best: Best, step: int, weights: Weights, all_outputs: np.ndarray) -> Best:
         """Keep the weights if they are the best yet, and decide whether the plan goes on."""

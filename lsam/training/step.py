@@ -15,7 +15,7 @@ from lsam.model.architecture import Architecture, pad
 from lsam.model.network import Tree, make_network, recipes
 from lsam.model.weights import map_recipes
 from lsam.outcome import Outcome
-from lsam.training.devices import quick_jit
+from lsam.training.compiling import quick_jit
 
 NOT_A_CLASS = -1e4  # The base logit of the outputs that only round a shape up.
 FAST_RATE = 0.01  # For the queries and drop logits of the default network.

@@ -12,7 +12,7 @@ import pytest
 import lsam
 from lsam import storage
 from lsam.cli.main import build_parser, run
-from lsam.data import header
+from lsam.data import header, shards
 
 ODD = "=<script>$x$"
 
@@ -225,3 +225,16 @@ def test_regression_from_a_file_without_a_header(lsam_says, tmp_path):
     assert np.corrcoef(read(predictions)["prediction"], table["4"])[0, 1] > 0.95
     assert "R²" in lsam_says("evaluate", model, bare, "--out", tmp_path / "page.html")
     assert "Every feature has been measured" in lsam_says("explain", model, bare, "--row", 1)
+
+
+@pytest.mark.parametrize("command", ["evaluate", "explain"])
+def test_a_table_that_stays_on_disk_gives_the_same_figures(lsam_says, monkeypatch, command):
+    loaded = lsam_says(command, "model", "test.csv")
+    monkeypatch.setattr(shards, "MAX_LOADED_CELLS", 0)
+    assert lsam_says(command, "model", "test.csv") == loaded
+
+
+def test_an_address_as_output_is_refused_and_makes_no_folder(lsam_says, home):
+    for words in (["predict", "model", "test.csv"], ["fit", "test.csv", "--target", "died"]):
+        assert "local path" in lsam_says(*words, "--out", "s3://bucket/x", fails=True)
+    assert not (home / "s3:").exists()

@@ -174,6 +174,6 @@ def test_every_node_has_a_role_and_no_file_a_credential(job, vm):
 def test_the_documented_commands_parse():
     page = read("docs/cluster.md").replace("\\\n", " ")
     commands = re.findall(r"(?:^| -- +)(lsam [^#\n]+)", page, re.MULTILINE)
-    assert {shlex.split(command)[1] for command in commands} == {"grid", "status"}
+    assert {shlex.split(command)[1] for command in commands} == {"grid", "status", "report"}
     for command in commands:
         parse(command)

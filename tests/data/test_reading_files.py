@@ -12,7 +12,9 @@ import pytest
 
 from lsam.data import text
 from lsam.data.encoding import fit_schema
-from lsam.data.files import ReadOptions, find_column, read_batches, read_file
+from lsam.data.files import read_batches, read_file
+from lsam.data.names import find_column
+from lsam.data.options import ReadOptions
 from lsam.data.sources import Source, load_dataset
 from lsam.errors import InputError
 

@@ -14,8 +14,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import estimator_checks
 
-from lsam.data.files import ReadOptions
-from lsam.data.options import MAX_CELL_CHARACTERS, MAX_CLASSES, MAX_COLUMNS
+from lsam.data.options import MAX_CELL_CHARACTERS, MAX_CLASSES, MAX_COLUMNS, ReadOptions
 from lsam.data.schema import Schema
 from lsam.errors import InputError
 
@@ -120,7 +119,7 @@ def test_a_stray_cell_among_numbers_is_named():
         one_column(cells, "crp")
     assert one_column(cells, missing=("<0.01",))[0].kind == "number"
     with pytest.raises(InputError, match="row 102 is 'high'"):
-        fit([[1.5], [2.5]]).encode([[1], ["high"]], first_row=100)
+        fit([[1.5], [2.5]]).encode([[1], ["high"]], rows=range(100, 102))
 
 
 def test_grades_with_one_word_are_levels_but_not_silently(caplog):
@@ -294,3 +293,10 @@ def test_importing_the_readers_loads_nothing_heavy():
     heavy = {"jax", "lightgbm", "openml", "pandas", "pydantic", "ray", "sklearn"}
     code = f"import sys, lsam.data.schema, lsam.data.sources; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_rows_without_a_label_teach_the_schema_nothing():
+    X = pd.DataFrame({"dose": [1.0, 2.0, 3.0, 900.0, 900.0], "site": list("aabzz")})
+    y = ["x", "y", "x", None, None]
+    whole, labelled = (Schema.fit(X[:n], y[:n], task="classification") for n in (5, 3))
+    assert whole.columns == labelled.columns

@@ -46,7 +46,8 @@ def test_models_to_blend_hold_out_the_same_rows(roles, n_folds):
 def test_a_large_table_has_one_small_held_out_set(monkeypatch):
     monkeypatch.setattr(splits, "MAX_CROSS_VALIDATED", 100)
     monkeypatch.setattr(splits, "MAX_HELD", 30)
-    assert [len(split.held) for split in validation_splits(make_table(), 5, seed=0)] == [30]
+    n_members = splits.count_members(300, 5, blends=True)
+    assert [len(split.held) for split in validation_splits(make_table(), n_members, seed=0)] == [30]
 
 
 @pytest.mark.parametrize(("role", "message"), [("groups", "one group"), ("times", "same time")])

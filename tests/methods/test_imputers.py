@@ -92,12 +92,6 @@ def test_small_and_complete_training_tables_are_no_obstacle(name, n_rows, comple
     assert test.observed[:, :8][:, train.observed.any(axis=0)].all()
 
 
-def test_none_changes_nothing_and_other_names_are_refused():
-    assert impute("none", TRAIN, TEST, 0) == (TRAIN, TEST)
-    with pytest.raises(InputError, match="choose from none, simple"):
-        impute("knn", TRAIN, TEST, 0)
-
-
 def test_a_plugged_in_mean_is_the_simple_imputer_and_one_that_adds_columns_is_refused():
     ours, plugged = (impute(name, TRAIN, TEST, 0)[1] for name in ("simple", "sklearn.impute:SimpleImputer"))
     np.testing.assert_allclose(plugged.values, ours.values, atol=1e-6)

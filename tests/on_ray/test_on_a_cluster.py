@@ -113,6 +113,7 @@ def test_ray_job_submit_runs_on_both_nodes_and_leaks_no_credential(cluster, buck
     assert submit.returncode == 0 and len(used) == 2, log
     assert "JAX cannot use them" in log and "Test NLL (accuracy)" in log
     pd.testing.assert_frame_equal(table_of(store.read("results.csv")), unbroken, atol=1e-4)
+    assert main(["report", store.location]) == 0 and b"<table" in store.read("report.html")
     assert bucket.secret not in log
     assert not any(bucket.secret.encode() in store.read(name) for name in store.sizes())
 
@@ -124,6 +125,7 @@ def test_a_model_tuned_into_s3_predicts_from_there(study, capfd):
     assert run_here(plan, "s3://bucket/tuned") and not run_here(plan, "s3://bucket/tuned")
     assert main(["predict", "s3://bucket/tuned/model", table]) == 0
     assert len(capfd.readouterr().out.splitlines()) == 2001
+    assert main(["fit", table, "--settings", "s3://bucket/tuned", "--out", str(study.with_name("m"))]) == 0
 
 
 def test_a_killed_worker_and_a_store_that_is_down_lose_nothing(cluster, bucket, run, unbroken):

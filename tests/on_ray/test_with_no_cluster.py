@@ -42,12 +42,14 @@ def proxy():
 def test_a_private_ray_stays_on_loopback_asks_nobody_and_leaves_home_empty(proxy, tmp_path):
     (home := tmp_path / "home").mkdir()
     (tmp_path / "study.toml").write_text(
-        'datasets = ["sklearn:iris"]\nmissingness = ["mar"]\nfolds = 2\ntrials = 2\nsettings.lsam.steps = 100'
+        'datasets = ["sklearn:iris"]\nmissingness = ["plug_ins:hide_highest"]\n'
+        "folds = 2\ntrials = 2\nsettings.lsam.steps = 100"
     )
     environment = {
         name: value for name, value in os.environ.items() if not name.upper().startswith(("RAY_", "NO_PROXY"))
     }
     environment |= {"HOME": str(home), "http_proxy": proxy[0], "https_proxy": proxy[0]}
+    environment["PYTHONPATH"] = os.path.relpath(Path(__file__).parents[1])
     command = [LSAM, "grid", tmp_path / "study.toml", "--out", tmp_path / "out"]
     driver, addresses = psutil.Popen(command, env=environment), set()
     while driver.poll() is None:
@@ -71,9 +73,10 @@ def test_tune_leaves_a_model_and_settings_that_fit_takes(tmp_path):
     X = make_frame()[0]
     frame = X.assign(cost=10 * X["a"].fillna(0), patient=X.index // 3)
     frame.to_csv(data := tmp_path / "data.csv", index=False)
-    columns = [str(data), "--target", "cost", "--groups", "patient"]
+    columns = [str(data), "--target", "cost", "--groups", "patient", "--missing", "-999"]
     subprocess.run([LSAM, "tune", *columns, "--trials", "5", "--out", tmp_path / "out"], check=True)
     tuned = lsam.load(tmp_path / "out" / "model")
+    assert tuned.read_options == {"missing": ["-999"]}
     assert tuned.score(X, frame["cost"]) > 0.9
 
     assert main(["fit", *columns, "--settings", str(tmp_path / "out"), "--out", str(tmp_path / "again")]) == 0

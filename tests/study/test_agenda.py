@@ -261,7 +261,11 @@ def test_a_diverging_trial_is_never_the_winner_and_stays_visible(table, tmp_path
 
 def test_if_every_trial_fails_its_cells_fail_and_the_others_finish(table, tmp_path):
     plan = make_plan(
-        table, ["lightgbm", "sklearn.svm:SVC"], missingness=["mcar"], space={"sklearn.svm:SVC": {"C": [1]}}
+        table,
+        ["lightgbm", "sklearn.svm:SVC"],
+        missingness=["mcar"],
+        settings={"sklearn.svm:SVC": {"C": -1}},
+        space={"sklearn.svm:SVC": {"C": [-1]}},
     )
     run_here(plan, tmp_path)
     results = Results.read(records(tmp_path))
@@ -357,3 +361,22 @@ def test_a_plug_in_that_refuses_gaps_is_searched_behind_an_imputer(tmp_path):
     name, gappy = "sklearn.linear_model:LogisticRegression", write_table(tmp_path / "t.csv", gaps=0.2)
     run_here(make_plan(gappy, [name], imputers=["iterative"], space={name: {"C": [0.1, 1.0]}}), tmp_path)
     assert min(cell["accuracy"] for cell in scores(tmp_path)) > 0.7
+
+
+@pytest.mark.parametrize(("steps", "defaults_win"), [(100, True), (1, False)])
+def test_a_search_replaces_lsams_defaults_only_if_it_clearly_beats_them(tmp_path, steps, defaults_win):
+    rate = 0.012 if defaults_win else 1e-6
+    keys = {
+        "settings": {"lsam": {"steps": steps, "learning_rate": rate, "n_rounds": 1}},
+        "max_folds": 1,
+        "asha": False,
+    }
+    plan = make_plan(
+        write_table(tmp_path / "t.csv", 1000),
+        ["lsam"],
+        trials=7,
+        space={"lsam": {"steps": [100], "learning_rate": [0.012]}},
+        **keys,
+    )
+    (cell,) = (job for job in run_here(plan, tmp_path) if isinstance(job, Cell))
+    assert (list(cell.settings) == plan.cells[0].defaults) == defaults_win

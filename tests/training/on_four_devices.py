@@ -17,7 +17,7 @@ table = make_table()
 for n_folds, shape in ((3, (2, 2)), (5, (4, 1))):
     plans = make_plans(table, [Setting(steps=120)], seed=0, n_folds=n_folds)
     four, one = Trainer(table, plans), Trainer(table, plans, jax.devices()[:1])
-    assert four.layout.mesh.devices.shape == shape
+    assert four.placement.mesh.devices.shape == shape
     states = four.run()
     first = next(states)
     assert len(first.weights.current["head"].sharding.device_set) == 4

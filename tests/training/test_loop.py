@@ -130,7 +130,7 @@ def test_a_pack_too_large_for_the_device_is_split(table, monkeypatch):
 @pytest.mark.parametrize(("n_members", "shape"), [(1, (1, 4)), (2, (2, 2)), (3, (2, 2)), (5, (4, 1))])
 def test_members_spread_over_devices_before_rows_do(n_members, shape, monkeypatch):
     monkeypatch.setattr(devices, "Mesh", lambda grid, names: grid)
-    assert devices.Layout(n_members, 128, range(4)).mesh.shape == shape
+    assert devices.Placement(n_members, 128, range(4)).mesh.shape == shape
 
 
 def test_a_streamed_table_trains_on_its_own_rows_and_as_from_memory(tmp_path, monkeypatch):
@@ -146,7 +146,7 @@ def test_a_streamed_table_trains_on_its_own_rows_and_as_from_memory(tmp_path, mo
     (plan,) = make_plans(table, [SHORT], seed=0)
     trainer = Trainer(on_disk, [plan])
     rows = [split.train for split in plan.splits]
-    batches = feed.Feed(on_disk, trainer.outcome, trainer.program, trainer.layout, rows, trainer.seeds)
+    batches = feed.Feed(on_disk, trainer.outcome, trainer.program, trainer.placement, rows, trainer.seeds)
     seen = np.concatenate([batches.chunk(step).values[:, 0, :, 3] for step in range(0, 64, 16)]) * 4096
     np.testing.assert_array_equal(np.unique(seen), rows[0])
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from lsam.data.cells import level_key, text_of
 from lsam.data.labels import class_codes, present_labels
-from lsam.data.options import listing
+from lsam.data.names import listing
 from lsam.data.roles import encode_roles
 from lsam.data.schema import Schema
 from lsam.errors import InputError

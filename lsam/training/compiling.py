@@ -1,0 +1,50 @@
+"""How programs are compiled, and where they are kept."""
+
+import os
+from collections.abc import Callable, Hashable
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+MAX_CACHE_BYTES = 2**30
+MAX_LOADED_PROGRAMS = 32
+
+_loaded: set[Hashable] = set()
+
+
+def quick_jit(**options: Any) -> Callable[[Callable], Callable]:
+    """`jax.jit`, but on a CPU with less of LLVM's work: a quarter off the compile, at the same speed."""
+
+    def decorate(function: Callable) -> Callable:
+        @cache
+        def compiled() -> Callable:  # On first use, so that an import does not start JAX's backend.
+            keep_compiled_programs()
+            effort = {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else None
+            return jax.jit(function, compiler_options=effort, **options)
+
+        return wraps(function)(lambda *args: compiled()(*args))
+
+    return decorate
+
+
+@cache
+def keep_compiled_programs() -> None:
+    """Turn on JAX's persistent cache, unless the user has chosen a place for it."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        jax.config.update("jax_compilation_cache_dir", str(Path(home, "lsam", "jax")))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        # With a size limit, JAX also locks the folder against other processes.
+        jax.config.update("jax_compilation_cache_max_size", MAX_CACHE_BYTES)
+        compilation_cache.reset_cache()  # An earlier compilation has settled that there is no cache.
+
+
+def limit_loaded_programs(program: Hashable) -> None:
+    """Each loaded program holds hundreds of memory maps, and Linux ends a process that has 65,530."""
+    _loaded.add(program)
+    if len(_loaded) > MAX_LOADED_PROGRAMS:
+        jax.clear_caches()
+        _loaded.clear()
