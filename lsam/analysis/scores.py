@@ -11,6 +11,7 @@ from lsam.data.cells import text_of
 from lsam.data.columns import fit_columns
 from lsam.data.files import read_file
 from lsam.data.frames import Frame
+from lsam.data.names import check_names
 from lsam.data.options import DEFAULT_OPTIONS
 from lsam.errors import InputError
 from lsam.store import localize
@@ -67,7 +68,9 @@ class Scores:
     @classmethod
     def read(cls, location: str) -> Self:
         """From a file with the columns of `results.csv`, or at least its names and one score."""
-        table = read_file(str(localize(location)))
+        table = read_file(localize(location), expect=NAMES)
+        table = table.rename_columns(["_".join(name.casefold().split()) for name in table.column_names])
+        check_names(table.column_names, location)
         scored = [metric.column for metric in METRICS if metric.column in table.column_names]
         if not (scored and set(NAMES) <= set(table.column_names)):
             raise InputError(

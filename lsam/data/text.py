@@ -1,5 +1,6 @@
 """Delimited text and ARFF, plain or compressed."""
 
+import codecs
 import csv
 import io
 import re
@@ -61,6 +62,9 @@ def _encoding(path: Path, *version: int) -> str:
         if not (start := next((own for own in blocks if not own.isascii() or b"\0" in own), None)):
             return "utf_8"
         start += file.read(4)
+    with suppress(UnicodeError):  # The library would take rare Chinese characters for Windows-1252.
+        if "\0" not in codecs.getincrementaldecoder("utf-8")().decode(start, len(start) <= HEAD_BYTES):
+            return "utf_8"
     from charset_normalizer import from_bytes
 
     end, is_long = len(start), len(start) > HEAD_BYTES + 3

@@ -238,3 +238,8 @@ def test_rows_without_a_header_are_text_whatever_the_extension(tmp_path):
     path.write_bytes(path.read_bytes() + b"75,,no,notckd\r\n")
     with pytest.raises(InputError, match="line 4: the row has 4 cells"):
         load_dataset(Source(str(path), **source))
+
+
+def test_valid_utf8_is_never_taken_for_another_encoding(write):
+    path = write(("name,y\n" + "郊讲帛辉,1\n" * 4 + "pc3,0\n" * 4).encode())
+    assert read_file(path, expect=["y"])["name"][0].as_py() == "郊讲帛辉"
