@@ -148,7 +148,11 @@ def train_chunk(program: Program, members: Member, state: Weights, batches: Batc
     step_all = jax.vmap(partial(train_step, program), in_axes=(0, 0, 0, None))
 
     def body(state: Weights, inputs: tuple[Batch, Array]) -> tuple[Weights, None]:
-        return step_all(members, state, *inputs), None
+        if len(members.base) > 1:
+            return step_all(members, state, *inputs), None
+        # On a CPU, XLA runs a step far slower with an axis of one than with none.
+        alone = jax.tree.map(lambda array: array[0], (members, state, inputs[0]))
+        return jax.tree.map(lambda array: array[None], train_step(program, *alone, inputs[1])), None
 
     return jax.lax.scan(body, state, (batches, first + jnp.arange(len(batches.values))))[0]
 
