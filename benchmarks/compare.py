@@ -13,15 +13,22 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 from cases import add_case_options, load_cases, mean_ratio
+from matplotlib.figure import Figure
 from peers import MODELS
 from sklearn.metrics import log_loss
 
+from lsam.cli.page import render_figure
+
 CPU_MODELS = ["lsam", "lightgbm", "lightgbm-bag", "catboost", "realmlp"]
 GPU_MODELS = ["lsam", "lightgbm", "tabm", "ft-transformer"]
+TITLES = dict(
+    zip(CPU_MODELS, ["LSAM", "LightGBM", "LightGBM, five folds", "CatBoost", "RealMLP"], strict=True)
+)
 
 
 def read(path: Path) -> list[dict]:
@@ -53,7 +60,7 @@ def measure(name: str, args: argparse.Namespace, cache: str) -> None:
             print(json.dumps(row), file=file)
 
 
-def report(rows: pd.DataFrame) -> str:
+def report(rows: pd.DataFrame) -> pd.DataFrame:
     loss = rows.pivot(index="case", columns="model", values="nll").dropna()
     by_model = rows[rows["case"].isin(loss.index)].groupby("model")
     ratios = loss.div(loss["lightgbm" if "lightgbm" in loss else loss.columns[0]], axis=0)
@@ -64,7 +71,19 @@ def report(rows: pd.DataFrame) -> str:
         "fits per hour": 3600 / by_model["wall"].mean(),
         "peak GB": by_model["memory"].max(),
     }
-    return pd.concat([ratios, pd.DataFrame(summary).T]).round(3).to_string()
+    return pd.concat([ratios, pd.DataFrame(summary).T]).round(3)
+
+
+def plot(table: pd.DataFrame, figure: Figure) -> None:
+    figure.set_size_inches(6.5, 3.2)
+    axes = figure.subplots()
+    for model, own in table.items():
+        point, colour = (own["CPU seconds"], own["mean ratio"]), "#2166ac" if model == "lsam" else "#555555"
+        axes.plot(*point, "o", color=colour)
+        axes.annotate(TITLES.get(model, model), point, (7, -3), textcoords="offset points", color=colour)
+    axes.set(xlabel="CPU seconds for all tables", ylabel="Test log-loss over LightGBM's")
+    axes.set_xlim(0, 1.2 * table.loc["CPU seconds"].max())
+    axes.margins(y=0.1)
 
 
 def main() -> None:
@@ -74,6 +93,7 @@ def main() -> None:
     parser.add_argument("--gpu-peers", action="store_true", help=f"run {', '.join(GPU_MODELS)}")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="default: cuda if there is a card")
     parser.add_argument("--out", type=Path, default=Path("runs/compare.jsonl"), help="resumed if it exists")
+    parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="also draw log-loss against time")
     args = parser.parse_args()
     args.device = args.device or ("cuda" if Path("/dev/nvidiactl").exists() else "cpu")
     models = args.models or (GPU_MODELS if args.gpu_peers else CPU_MODELS)
@@ -84,7 +104,10 @@ def main() -> None:
             pool.submit(measure, name, args, cache).result()
     rows = pd.DataFrame(read(args.out)).drop_duplicates(["case", "model"], keep="last")
     cases = [case.name for case in load_cases(args)]
-    print(f"On {args.device}:\n{report(rows[rows['model'].isin(models) & rows['case'].isin(cases)])}")
+    table = report(rows[rows["model"].isin(models) & rows["case"].isin(cases)])
+    print(f"On {args.device}:\n{table.to_string()}")
+    if args.plot:
+        args.plot.write_bytes(render_figure(partial(plot, table), "peers")["svg"])
 
 
 if __name__ == "__main__":

@@ -28,8 +28,9 @@ def critical_differences(ranking: Ranking, methods: Sequence[str], figure: Figur
     figure.set_size_inches(8, 2 * (0.9 + 0.11 * len(ranks)) + 0.5 * (len(ranks) > 2))
     # Without Friedman's consent, Nemenyi's test is not asked.
     nemenyi = ranking.nemenyi.to_numpy().clip(min=ranking.friedman >= ALPHA)
+    by_ranks = f"Friedman and Nemenyi (critical difference {ranking.critical_difference:.2f})"
     tests = {
-        f"Friedman and Nemenyi (critical difference {ranking.critical_difference:.2f})": nemenyi,
+        by_ranks if len(ranks) > 2 else "Sign test": nemenyi,
         "Wilcoxon and Holm": _least_between(ranking.holm.to_numpy(), ranks.to_numpy()),
     }
     panes = figure.subplots(2, gridspec_kw={"hspace": 0.12})

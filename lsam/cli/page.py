@@ -38,6 +38,7 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff; m
        margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word }
 h1 { font-size: 1.5rem } h2, h3 { font-size: 1.15rem; margin: 2.2rem 0 .4rem }
 body:has(nav) { max-width: 72rem } p { max-width: 52rem } nav a { display: inline-block; margin-right: 1rem }
+body:has(nav) :is(th, td) { font-size: .82rem; padding: .2rem .45rem }
 h2[id] { font-size: 1.35rem; margin-top: 3.5rem; border-bottom: 2px solid #1c1c1c }
 svg { display: block; max-width: 100%; height: auto }
 .table { overflow-x: auto; margin-top: .8rem }

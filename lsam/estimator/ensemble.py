@@ -52,7 +52,7 @@ def _apply(
     def one(weights: Tree, constants: Tree) -> Array:
         def apply(values: Array, observed: Array) -> Array:
             inputs = {"params": weights}, constants, values, observed
-            return getattr(make_network(architecture).apply(*inputs, visible=subsets), field)
+            return getattr(make_network(architecture).apply(*inputs, subsets=subsets), field)
 
         if subsets is None:
             return apply(values, observed)
@@ -76,9 +76,11 @@ class Ensemble:
         self, table: Table, subsets: Bool[np.ndarray, "subset feature"]
     ) -> Iterator[np.ndarray]:
         """For each row in turn, its prediction from each subset. The other cells are hidden as by dropout."""
-        n_parts = -(-len(subsets) // self._block_rows)
+        # A subset of the default's costs a fraction of a row, and each block embeds its rows anew.
+        at_once = self._block_rows * (1 if any(part.setting.is_paper for part in self.parts) else 4)
+        n_parts = -(-len(subsets) // at_once)
         size = round_up(-(-len(subsets) // n_parts), 8)
-        parts, n_rows = np.split(pad(subsets, n_parts * size, 0), n_parts), max(self._block_rows // size, 1)
+        parts, n_rows = np.split(pad(subsets, n_parts * size, 0), n_parts), max(at_once // size, 1)
         for start in range(0, len(table), n_rows):
             found = [self._predict(table, slice(start, start + n_rows), part) for part in parts]
             by_row = np.concatenate([own.reshape(n_rows, size, *own.shape[1:]) for own in found], axis=1)

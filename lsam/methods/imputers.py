@@ -40,27 +40,32 @@ def impute(name: str, train: Table, test: Table, seed: int) -> tuple[Table, Tabl
     train, test = train.take(slice(None)), test.take(slice(None))
     if train.observed.all() and test.observed.all():
         return train, test
-    pair = [np.where(table.observed, table.values, np.nan) for table in (train, test)]
-    typical = np.array([_typical(*own) for own in zip(pair[0].T, train.n_levels, strict=True)], np.float32)
+    counts = train.observed.sum(axis=0)
+    typical, pair = _typical(train, counts), [(table.values, table.observed) for table in (train, test)]
     if name not in ("simple", "simple-flags"):
-        _fill_by_model(name, pair, train.n_levels, seed)
-    flagged = np.flatnonzero(train.observed.any(axis=0) & ~train.observed.all(axis=0))
-    if name != "simple-flags":
-        flagged = flagged[:0]
+        both = [np.where(known, cells, np.nan) for cells, known in pair]
+        _fill_by_model(name, both, train.n_levels, seed)
+        pair = [(cells, ~np.isnan(cells)) for cells in both]
+    flagged = np.flatnonzero((counts > 0) & (counts < len(train)) & (name == "simple-flags"))
 
-    def finish(table: Table, cells: Matrix) -> Table:
-        values = np.hstack([np.where(np.isnan(cells), typical, cells), ~table.observed[:, flagged]])
-        n_levels = table.n_levels + (2,) * len(flagged)
-        return replace(table, values=np.nan_to_num(values), observed=~np.isnan(values), n_levels=n_levels)
+    def finish(table: Table, cells: Matrix, known: np.ndarray) -> Table:
+        cells, observed = np.where(known, cells, typical), known | (counts > 0)
+        if len(flagged):
+            flags = ~table.observed[:, flagged]
+            cells, observed = np.hstack([cells, flags]), np.hstack([observed, np.ones_like(flags)])
+        return replace(table, values=cells, observed=observed, n_levels=table.n_levels + (2,) * len(flagged))
 
-    return finish(train, pair[0]), finish(test, pair[1])
+    return finish(train, *pair[0]), finish(test, *pair[1])
 
 
-def _typical(column: np.ndarray, n_levels: int) -> float:
-    present = column[~np.isnan(column)]
-    if not len(present):
-        return np.nan
-    return float(np.bincount(present.astype(int)).argmax() if n_levels else present.mean(dtype=float))
+def _typical(table: Table, counts: np.ndarray) -> np.ndarray:
+    """Each feature's mean or commonest level, and 0 if it is empty."""
+    typical = table.values.sum(axis=0, dtype=float, where=table.observed) / np.maximum(counts, 1)
+    for index in np.flatnonzero(table.n_levels):
+        typical[index] = np.bincount(
+            table.values[table.observed[:, index], index].astype(int), minlength=1
+        ).argmax()
+    return typical.astype(np.float32)
 
 
 def _fill_by_model(name: str, pair: list[Matrix], n_levels: Sequence[int], seed: int) -> None:

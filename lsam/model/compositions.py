@@ -28,7 +28,7 @@ class Compositions(Layer):
         values: Float[Array, "row feature"],
         observed: Bool[Array, "row feature"],
         *,
-        visible: None = None,  # It cannot tell a hidden cell from a gap, so `observed` says both.
+        subsets: None = None,  # It cannot tell a hidden cell from a gap, so `observed` says both.
         key: PRNGKeyArray | None = None,
     ) -> Result:
         """With a key it trains each subset that a row has whole. Without, it uses the largest."""

@@ -29,12 +29,13 @@ class Network(Layer):
         values: Float[Array, "row feature"],
         observed: Bool[Array, "row feature"],
         *,
-        visible: Bool[Array, "row feature"] | None = None,
+        subsets: Bool[Array, "subset feature"] | None = None,
         key: PRNGKeyArray | None = None,
     ) -> Result:
-        """Dropout is on if there is a key. A cell that is not `visible` is neither a value nor a gap.
+        """Dropout is on if there is a key.
 
-        One row may come with many rows of `visible`, and is then predicted from each of those subsets.
+        With `subsets` there is one row, and a result for each subset. A cell outside is neither a value
+        nor a gap.
         """
         is_paper = self.architecture.is_paper
         encoder = transformer.TransformerEncoder if is_paper else pooling.PoolingEncoder
@@ -44,13 +45,13 @@ class Network(Layer):
         else:  # The paper turns dropout off; the default keeps its expectation, since features' differ.
             expected = 1.0 if is_paper else jax.nn.sigmoid(-drop_logits)[:, None]
             keep = jnp.broadcast_to(expected, values.T.shape)
-        if visible is not None:
-            keep, observed = jnp.where(visible.T, keep, 0), observed & visible
+        if subsets is not None and is_paper:
+            observed, keep, subsets = observed & subsets, jnp.ones(subsets.T.shape), None
         # A zero attention weight is not enough: 0 * NaN is NaN, and it would reach every gradient.
-        is_shared = len(values) < len(observed) and not is_paper
-        values = jnp.where(observed.any(axis=0) if is_shared else observed, values, 0)
+        values = jnp.where(observed, values, 0)
+        shared = () if subsets is None else (subsets.T.astype(float),)
         z, hidden, penalty = encoder(self.architecture, self.dtype, name="encoder")(
-            constants, values.T, observed.T, keep, drop_logits
+            constants, values.T, observed.T, keep, drop_logits, *shared
         )
         if self.architecture.preset.startswith("spiral"):
             return Result(self.sigmoid_head(hidden, transformer.HE).T, z.T, penalty)

@@ -55,6 +55,7 @@ class PoolingEncoder(Layer):
         observed: Bool[Array, "feature row"],
         keep: Float[Array, "feature row"],
         drop_logits: Float[Array, " feature"],
+        subsets: Float[Array, "feature subset"] | None = None,
     ) -> tuple[Float[Array, "d row"], Float[Array, "d row"], Float[Array, ""]]:
         """The latent z, the head's last hidden layer, and the penalty to add to the loss."""
         n_features, n_rows = values.shape
@@ -73,20 +74,30 @@ class PoolingEncoder(Layer):
         scores = jnp.einsum("fs,fsr->fr", scale * self.weight("query", slots, "query"), basis)
         scores = constants["attention"] * scores + self.weight("score", (n_features, 1), "query")
         weights = jnp.where(observed, keep, 0) * softplus(scores + UNIT_WEIGHT)
-        # The 1 is attention paid to nothing, which lets a row with few features stay near the empty one.
-        share = constants["gain"] * (n_real + 1) / (weights.sum(axis=0) + 1)
-
-        informative = constants["flags"] * jnp.maximum(observed.any(axis=0), constants["flags_alone"])
-        absent = jnp.where(observed, 0, keep) * informative * constants["is_feature"][:, None]
+        absent = jnp.where(observed, 0, keep) * constants["flags"] * constants["is_feature"][:, None]
         presence = self.weight("presence", (d_model, 2 * n_features), "embedding")
-        pooled = self._pool(0, basis, scale, weights) + matmul(presence, jnp.concatenate([weights, absent]))
+        states = jnp.concatenate([weights, absent])
+        if subsets is None:
+            total, has_values = weights.sum(axis=0), observed.any(axis=0)
+            pooled = self._pool(0, basis, scale, weights) + matmul(presence, states)
+        else:  # Each feature adds a term of its own, so all subsets of the row take one product.
+            total, has_values = weights[:, 0] @ subsets, observed[:, 0] @ subsets > 0
+            terms = (presence * states.T).reshape(d_model, 2, -1).sum(axis=1)
+            pooled = matmul(terms + self._embed(0, basis, scale) * weights.T, subsets)
+            weights *= subsets
+        # The 1 is attention paid to nothing, which lets a row with few features stay near the empty one.
+        share = constants["gain"] * (n_real + 1) / (total + 1)
+        share *= jnp.maximum(has_values, constants["flags_alone"])
         z = share * pooled + self.weight("empty", (d_model, 1), "bias")
 
         for index in range(1, self.architecture.n_rounds):
             # Now the query is the row's own z, and each feature has a learned key.
             keys = self.weight(f"keys{index}", (n_features, d_model), "embedding", d_model**-0.5)
-            focus = 2 * jax.nn.sigmoid(matmul(keys, jax.nn.silu(z)))
-            z += share * self._pool(index, basis, scale, weights * focus)
+            focused = weights * 2 * jax.nn.sigmoid(matmul(keys, jax.nn.silu(z)))
+            if subsets is None:
+                z += share * self._pool(index, basis, scale, focused)
+            else:
+                z += share * matmul(self._embed(index, basis, scale), focused)
 
         hidden = jax.nn.silu(z)
         for index in range(self.architecture.n_layers):
@@ -106,10 +117,14 @@ class PoolingEncoder(Layer):
         scale: Float[Array, "feature slot"],
         weights: Float[Array, "feature row"],
     ) -> Float[Array, "d row"]:
-        kernel = self.weight(f"values{index}", (self.architecture.d_model, scale.size), "embedding", 0.3)
-        if basis.shape[-1] < weights.shape[-1]:  # Subsets of one row share its embeddings.
-            return matmul(
-                jnp.einsum("dfs,fs->df", kernel.reshape(-1, *scale.shape), scale * basis[..., 0]), weights
-            )
         weighted = (basis * weights[:, None]).reshape(scale.size, -1)
-        return matmul((kernel * scale.ravel()).astype(self.dtype), weighted.astype(self.dtype))
+        return matmul(self._kernel(index, scale).astype(self.dtype), weighted.astype(self.dtype))
+
+    def _embed(
+        self, index: int, basis: Float[Array, "feature slot 1"], scale: Float[Array, "feature slot"]
+    ) -> Float[Array, "d feature"]:
+        return (self._kernel(index, scale) * basis.ravel()).reshape(-1, *scale.shape).sum(axis=2)
+
+    def _kernel(self, index: int, scale: Float[Array, "feature slot"]) -> Float[Array, "d feature*slot"]:
+        shape = self.architecture.d_model, scale.size
+        return self.weight(f"values{index}", shape, "embedding", 0.3) * scale.ravel()

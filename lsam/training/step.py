@@ -147,14 +147,19 @@ def train_chunk(program: Program, members: Member, state: Weights, batches: Batc
     """Take one step per batch. `batches` is step x member x row, and the rest lead with the member."""
     step_all = jax.vmap(partial(train_step, program), in_axes=(0, 0, 0, None))
 
-    def body(state: Weights, inputs: tuple[Batch, Array]) -> tuple[Weights, None]:
-        if len(members.base) > 1:
-            return step_all(members, state, *inputs), None
-        # On a CPU, XLA runs a step far slower with an axis of one than with none.
-        alone = jax.tree.map(lambda array: array[0], (members, state, inputs[0]))
-        return jax.tree.map(lambda array: array[None], train_step(program, *alone, inputs[1])), None
+    def flip(batch: Batch) -> Batch:
+        """The loop gets rows last, as the network reads them, or XLA would transpose once for each slot."""
+        return batch._replace(values=batch.values.mT, observed=batch.observed.mT)
 
-    return jax.lax.scan(body, state, (batches, first + jnp.arange(len(batches.values))))[0]
+    def body(state: Weights, inputs: tuple[Batch, Array]) -> tuple[Weights, None]:
+        batch, step = flip(inputs[0]), inputs[1]
+        if len(members.base) > 1:
+            return step_all(members, state, batch, step), None
+        # On a CPU, XLA runs a step far slower with an axis of one than with none.
+        member, state, batch = jax.tree.map(lambda array: array[0], (members, state, batch))
+        return jax.tree.map(lambda array: array[None], train_step(program, member, state, batch, step)), None
+
+    return jax.lax.scan(body, state, (flip(batches), first + jnp.arange(len(batches.values))))[0]
 
 
 @quick_jit(static_argnames="architecture")

@@ -88,7 +88,7 @@ def test_only_the_default_tells_a_gap_from_a_dropped_feature(ensemble, table):
     assert np.allclose(as_gap, as_dropped, atol=1e-5) == ensemble.parts[0].setting.is_paper
 
 
-@pytest.mark.parametrize("n_subsets", [20, 300])
+@pytest.mark.parametrize("n_subsets", [20, 1100])
 def test_subsets_that_share_a_row_give_what_copies_of_the_row_give(n_subsets, table):
     """With no flags, to hide a cell is to make it a gap."""
     setting = make_setting("default", {"steps": 50, "n_rounds": 2, "missing_flags": False})
