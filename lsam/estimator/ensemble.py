@@ -56,7 +56,8 @@ def _apply(
 
         if subsets is None:
             return apply(values, observed)
-        return jax.lax.collapse(jax.vmap(apply)(values[:, None], observed[:, None]), 0, 2)
+        rows, together = (values[:, None], observed[:, None]), len(values) if devices.on_gpu() else None
+        return jax.lax.collapse(jax.lax.map(lambda row: apply(*row), rows, batch_size=together), 0, 2)
 
     return jax.lax.map(lambda own: jax.vmap(one, in_axes=(0, None))(*own), settings)
 
