@@ -116,7 +116,7 @@ def measure(
     command: list[str], folder: Path, *, on_ray: bool = False, cluster: int = 0
 ) -> tuple[float, float, str]:
     """Seconds, peak GB and the output. On Ray, memory is the sampled sum of all processes' shares."""
-    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as output:
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+", errors="replace") as output:
         command = [
             f"{scratch}/out" if part == "OUT" else part.replace("SCRATCH", scratch) for part in command
         ]
