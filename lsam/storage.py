@@ -44,12 +44,6 @@ def atomic(path: Path) -> Iterator[Path]:
         shutil.rmtree(staging)
 
 
-def local_output(location: str | Path) -> Path:
-    if "://" in str(location):
-        raise InputError("This writes only to a local path, not to an address; copy the result from there.")
-    return Path(location).expanduser()
-
-
 def to_json(kind: str, version: int, contents: dict[str, Any]) -> bytes:
     return json.dumps({"format": kind, "version": version, **contents}, indent=1).encode()
 

@@ -136,6 +136,12 @@ class Store:
             pause = min(2 * pause, 15)
 
 
+def local_output(location: str | Path) -> Path:
+    if is_uri(str(location)):
+        raise InputError("This writes only to a local path, not to an address; copy the result from there.")
+    return Path(location).expanduser()
+
+
 def localize(location: str | Path) -> Path:
     """A local path as it is, or a copy of what a URI names, which lasts until the process exits."""
     if not is_uri(location := str(location)):

@@ -9,7 +9,6 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from lsam import storage
 from lsam.data.options import DEFAULT_OPTIONS, ReadOptions
 from lsam.errors import InputError
 
@@ -109,7 +108,9 @@ def at_least(minimum: int) -> Callable[[str], int]:
 
 def check_output(out: str, inputs: Sequence[str], is_ours: Callable[[bytes], bool]) -> Path:
     """A file that may be written: no input, and either new or, by its first bytes, this command's own."""
-    path = storage.local_output(out)
+    from lsam.store import local_output
+
+    path = local_output(out)
     for given in inputs:
         if path.resolve().is_relative_to(Path(given).expanduser().resolve()):
             raise InputError(f"--out {out} would change the input {given}; choose another path.")

@@ -17,7 +17,7 @@ from lsam.estimator.blend import Blend
 from lsam.estimator.ensemble import Ensemble, Fitted
 from lsam.model.architecture import Architecture
 from lsam.outcome import Outcome
-from lsam.store import localize
+from lsam.store import local_output, localize
 from lsam.training import checkpoint
 
 FORMAT, VERSION = "lsam-model", 1
@@ -81,7 +81,7 @@ class Predictor:
 
 def check_destination(path: str | Path) -> Path:
     """A model may take the place of nothing, of an empty folder, or of a model with nothing else in it."""
-    path = storage.local_output(path)
+    path = local_output(path)
     if path.exists():
         names = {entry.name for entry in path.iterdir()} if path.is_dir() else {path.name}
         if names - {MODEL_FILE, WEIGHTS} or not path.is_dir() or (names and not _is_description(path)):

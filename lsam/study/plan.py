@@ -77,9 +77,7 @@ class SearchPlan(Learner):
 @dataclass(frozen=True, kw_only=True)
 class CellPlan(Learner):
     search: SearchPlan | None
-    final: Record | None = (
-        None  # For a final model, which has no test rows: its `Source`'s roles and parameters.
-    )
+    final: Record | None = None  # The roles and parameters of a final model, which has no test rows.
 
     @cached_property
     def name(self) -> str:
