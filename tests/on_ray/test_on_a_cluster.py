@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -128,6 +129,11 @@ def test_a_model_tuned_into_s3_predicts_from_there(study, capfd):
     assert main(["fit", table, "--settings", "s3://bucket/tuned", "--out", str(study.with_name("m"))]) == 0
 
 
+def test_an_object_is_no_folder_for_a_study(study, capfd):
+    assert main(["grid", str(study), "--out", "s3://bucket/table.csv"]) == 1
+    assert "is a file; name a folder" in capfd.readouterr().err
+
+
 def test_a_killed_worker_and_a_store_that_is_down_lose_nothing(cluster, bucket, run, unbroken):
     driver = run.start()
     run.until_a_checkpoint()
@@ -178,6 +184,17 @@ def test_a_trial_that_always_crashes_fails_alone_and_the_exit_status_says_so(clu
     output = run.start().communicate(timeout=240)[0]
     assert run.drivers[0].returncode == 1 and "Its worker died" in output
     assert table_of(run.records.store.read("results.csv"))["method"].tolist() == ["lightgbm"] * 2
+
+
+def test_a_worker_that_dies_between_two_jobs_fails_neither(cluster, tmp_path):
+    (tmp_path / "study.toml").write_text(
+        'datasets = ["sklearn:iris"]\nmethods = ["crashing:Fragile"]\nfolds = 3\ntrials = 0'
+    )
+    run = Run(cluster, tmp_path / "study.toml", str(tmp_path / "out"))
+    run.command[:1] = sys.executable, Path(__file__).with_name("dying_on_reuse.py")
+    output = run.start().communicate(timeout=240)[0]
+    assert run.drivers[0].returncode == 0, output
+    assert run.records.sizes("deaths") and len(table_of(run.records.store.read("results.csv"))) == 3
 
 
 def test_a_full_disk_on_a_worker_stops_the_run_with_one_line_and_blames_no_cell(cluster, tmp_path):
