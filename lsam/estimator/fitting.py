@@ -16,15 +16,15 @@ from lsam.estimator.ensemble import Ensemble, Fitted
 from lsam.outcome import Outcome
 from lsam.table import Table
 from lsam.training import devices as placing
-from lsam.training.loop import Plan, State, Trainer
+from lsam.training.loop import State, Trainer, TrainingPlan
 
 
 def make_plans(
     table: Table, settings: Sequence[Setting], seed: int, n_folds: int | None = None
-) -> list[Plan]:
+) -> list[TrainingPlan]:
     n_members = count_members(len(table), n_folds, blends=not all(setting.is_paper for setting in settings))
     splits = blend_splits(table, len(settings), n_members, seed)
-    return [Plan(setting, *own) for setting, own in zip(settings, splits, strict=True)]
+    return [TrainingPlan(setting, *own) for setting, own in zip(settings, splits, strict=True)]
 
 
 def fit_ensemble(
@@ -40,7 +40,7 @@ def fit_ensemble(
     table = table.weighted()
     plans = make_plans(table, settings, seed, n_folds)
     progress = dict.fromkeys(plans, 0.0)
-    results: dict[Plan, tuple[Fitted, np.ndarray]] = {}
+    results: dict[TrainingPlan, tuple[Fitted, np.ndarray]] = {}
     packs = _packs(table, plans)
     while packs:
         pack = packs.pop(0)
@@ -69,7 +69,7 @@ def fit_ensemble(
     return Ensemble(parts, outcome, blend, metrics.scores(predictions, held.y, held.weights))
 
 
-def _packs(table: Table, plans: Sequence[Plan]) -> list[list[Plan]]:
+def _packs(table: Table, plans: Sequence[TrainingPlan]) -> list[list[TrainingPlan]]:
     """A GPU takes all plans of one shape at once. A CPU is no faster so, and would idle on stopped ones."""
     packs = defaultdict(list)
     for plan in plans:

@@ -14,7 +14,7 @@ from lsam.estimator.ensemble import Ensemble, Fitted
 from lsam.methods.checkpoints import Checkpoints
 from lsam.study.records import Record, Records
 from lsam.table import Split, Table
-from lsam.training.loop import Plan, Trainer
+from lsam.training.loop import Trainer, TrainingPlan
 
 N_ROWS = 4096
 N_TRAIN, N_FITTED = N_ROWS * 4 // 9, N_ROWS * 2 // 3  # Rows are in the order training, validation, test.
@@ -100,7 +100,7 @@ def _train(
     blocks = np.arange(len(table), dtype=np.int32).reshape(-1, N_ROWS)
     # x4 gives the class away, so held-out loss soon says nothing of the other subsets, and stops nothing.
     plans = [
-        Plan(setting, [Split(rows[:N_TRAIN], rows[N_TRAIN:N_FITTED])], seed, stops_early=False)
+        TrainingPlan(setting, [Split(rows[:N_TRAIN], rows[N_TRAIN:N_FITTED])], seed, stops_early=False)
         for rows, seed in zip(blocks, seeds, strict=True)
     ]
     trainer = Trainer(table, plans)

@@ -27,7 +27,7 @@ CACHED_CELLS = 1_000  # The paper's network is up to twice as fast on parts that
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class TrainingPlan:
     """One setting, with a member for each split. They stop together, on their pooled held-out rows."""
 
     setting: Setting
@@ -67,7 +67,7 @@ class Best(NamedTuple):
     loss: float
     step: int
     weights: Tree  # Member first.
-    outputs: Float[np.ndarray, "held output"]  # For `Plan.held`.
+    outputs: Float[np.ndarray, "held output"]  # For `TrainingPlan.held`.
     progress: float = 0.0  # The share of the budget used; 1 once stopped.
     diverged: bool = False
 
@@ -81,7 +81,9 @@ class State(NamedTuple):
 class Trainer:
     """Trains plans that share a `Program`. A plan's result does not depend on its companions."""
 
-    def __init__(self, table: Table, plans: Sequence[Plan], devices: Sequence[Any] | None = None) -> None:
+    def __init__(
+        self, table: Table, plans: Sequence[TrainingPlan], devices: Sequence[Any] | None = None
+    ) -> None:
         self.table, self.plans = table, plans
         (self.program,) = {plan.program(table) for plan in plans}
         limit_loaded_programs(self.program)
