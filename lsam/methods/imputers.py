@@ -100,7 +100,9 @@ def _fill_by_model(name: str, pair: list[Matrix], n_levels: Sequence[int], seed:
 
 def _iterative(train: Matrix, test: Matrix, seed: int) -> tuple[Matrix, Matrix]:
     from sklearn.exceptions import ConvergenceWarning
-    from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+
+    with warnings.catch_warnings(action="ignore"):  # scikit-learn 1.10 says that it needs this no longer.
+        from sklearn.experimental import enable_iterative_imputer  # noqa: F401
     from sklearn.impute import IterativeImputer
 
     imputer = IterativeImputer(max_iter=10, n_nearest_features=10, random_state=seed % 2**32)

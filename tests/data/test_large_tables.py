@@ -35,7 +35,7 @@ def clinic():
         "rare word": pa.array(["seen"] * N_ROWS, mask=row != 1234),
         "dashes": np.where(row == 1111, "2.5", "-"),
         "ticket": [f"t{number}" for number in row],
-        "day": np.datetime64("2020-01-01") + row % 900,
+        "day": np.datetime64("2020-01-01") + (row % 900).astype("timedelta64[D]"),
         "who": row // 5,
         "w": 1 + row % 3,
         "target": np.where(row == 4, "odd", rng.choice(["no", "yes"], N_ROWS)),

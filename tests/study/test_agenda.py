@@ -359,7 +359,7 @@ def test_an_edited_plug_in_leaves_no_stale_cell(table, tmp_path, monkeypatch, ke
 
 def test_a_plug_in_that_refuses_gaps_is_searched_behind_an_imputer(tmp_path):
     name, gappy = "sklearn.linear_model:LogisticRegression", write_table(tmp_path / "t.csv", gaps=0.2)
-    run_here(make_plan(gappy, [name], imputers=["iterative"], space={name: {"C": [0.1, 1.0]}}), tmp_path)
+    run_here(make_plan(gappy, [name], imputers=["iterative"], space={name: {"tol": [1e-4, 1e-3]}}), tmp_path)
     assert min(cell["accuracy"] for cell in scores(tmp_path)) > 0.7
 
 
