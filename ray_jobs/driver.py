@@ -35,7 +35,7 @@ def open_folder(location: str, products: tuple[str, ...]) -> Records:
         raise InputError(
             f"--out {location} is in the job's working directory, which Ray deletes; give a full path."
         )
-    if store.is_file():
+    if store.local and store.local.is_file():
         raise InputError(f"--out {location} is a file; name a folder.")
     outline = store.read(f"{PLAN}.json")
     # A truncated outline is still ours.

@@ -129,11 +129,6 @@ def test_a_model_tuned_into_s3_predicts_from_there(study, capfd):
     assert main(["fit", table, "--settings", "s3://bucket/tuned", "--out", str(study.with_name("m"))]) == 0
 
 
-def test_an_object_is_no_folder_for_a_study(study, capfd):
-    assert main(["grid", str(study), "--out", "s3://bucket/table.csv"]) == 1
-    assert "is a file; name a folder" in capfd.readouterr().err
-
-
 def test_a_killed_worker_and_a_store_that_is_down_lose_nothing(cluster, bucket, run, unbroken):
     driver = run.start()
     run.until_a_checkpoint()
