@@ -22,7 +22,7 @@ from matplotlib.figure import Figure
 from peers import MODELS
 from sklearn.metrics import log_loss
 
-from lsam.cli.page import render_figure
+from lsam.analysis.page import render_figure
 
 CPU_MODELS = ["lsam", "lightgbm", "lightgbm-bag", "catboost", "realmlp"]
 GPU_MODELS = ["lsam", "lightgbm", "tabm", "ft-transformer"]

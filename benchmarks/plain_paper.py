@@ -1,9 +1,10 @@
-"""The published network written plainly, on the same weights: each head projects queries, keys and values."""
+"""The published network in plain form, on our parameters: each head projects queries, keys and values."""
 
 import jax
 import jax.numpy as jnp
 
 from lsam.model.dropout import sample_keep
+from lsam.model.scope import Scope
 
 
 def dense(p, name, x):
@@ -25,10 +26,10 @@ def block(p, x, memory, keep):
     return dense(p, "narrow", jax.nn.gelu(dense(p, "widen", norm(p, "norm", x + attended))))
 
 
-def outputs(weights, constants, values, observed, key=None):
-    p, keep = weights["encoder"], observed * 1.0
+def outputs(params, constants, values, observed, key=None):
+    p, keep = params["encoder"], observed * 1.0
     if key is not None:
-        keep *= sample_keep(weights["drop_logits"], len(values), key).T
+        keep *= sample_keep(Scope({}, key), params["drop_logits"], len(values)).T
     x = ((jnp.where(observed, values, 0) - constants["mean"]) / constants["std"])[..., None]
     for index in range(4):
         x = jnp.einsum("rfa,fab->rfb", jax.nn.selu(x) if index else x, p[f"embed{index}"])
@@ -42,4 +43,4 @@ def outputs(weights, constants, values, observed, key=None):
     hidden = norm(p, "latent_norm", query[:, 0]) + p["shifts"][1, :, 0]
     for index in range(3):
         hidden = dense(p, f"hidden{index}", jax.nn.selu(hidden) if index else hidden)
-    return dense(weights, "head", hidden)
+    return dense(params, "head", hidden)

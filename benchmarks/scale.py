@@ -10,10 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from lsam.store import Store
+from lsam.storage import Store
 from lsam.study.agenda import Agenda
 from lsam.study.file import Study
-from lsam.study.folds import publish
 from lsam.study.jobs import Trial as TrialJob
 from lsam.study.plan import Plan, plan_grid
 from lsam.study.records import Records
@@ -37,8 +36,7 @@ def run(plan: Plan, folder: str, watch: Callable[[Agenda], None] = lambda agenda
     from ray_jobs.tuner import run_agenda
 
     records = Records(Store(folder))
-    for dataset in plan.datasets.values():
-        publish(dataset, records.store)
+    plan.publish(records)
     agenda, start = Agenda(plan, records), time.perf_counter()
     run_agenda(agenda, Site(location=folder, run="benchmark"), Resources(), lambda: watch(agenda))
     return time.perf_counter() - start, [trials for _, trials in read_trials(records, plan.outline())]
@@ -92,7 +90,7 @@ def search(args: argparse.Namespace, folder: str) -> None:
     def plain(config: dict) -> None:
         os.environ |= {"JAX_ENABLE_COMPILATION_CACHE": "false", "PJRT_NPROC": "1"}
         *_, last = Worker(Site(location=folder, run="benchmark")).run(config["job"])
-        tune.report({"loss": last["record"]["loss"]})
+        tune.report({"loss": last.record["loss"]})
 
     # Every fourth trial of the searches without ASHA, each run to its end.
     pairs = [

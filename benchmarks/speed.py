@@ -19,9 +19,9 @@ import plain_paper
 from cases import add_case_options, load_cases
 
 from lsam import LSAMClassifier
-from lsam.config import PAPER, Setting
 from lsam.data.shards import read_shards, write_shards
 from lsam.estimator.fitting import make_plans
+from lsam.presets import make_setting
 from lsam.table import Table
 from lsam.training import feed
 from lsam.training.loop import Trainer
@@ -70,7 +70,7 @@ def paper(args: argparse.Namespace) -> None:
     """A step of the paper's network, validation included, beside a plain version's."""
     for n_features in (40, 76, 216):
         table = random_table(2560, n_features)  # A fifth is the 512 rows that the authors validated on.
-        trainer = Trainer(table, make_plans(table, [PAPER], seed=0))
+        trainer = Trainer(table, make_plans(table, [make_setting("paper", {})], seed=0))
         ours = cpu_seconds(trainer.run().__next__) / np.diff(trainer.checks[0])[0]
         plain = cpu_seconds(_plain_steps(trainer).__next__) / 5
         print(
@@ -81,32 +81,32 @@ def paper(args: argparse.Namespace) -> None:
 def _plain_steps(trainer: Trainer) -> Iterator[float]:
     """Five steps, each its own dispatch, and then the validation loss."""
     table, constants, (split,) = trainer.table, trainer.constants[0], trainer.splits
-    weights = jax.tree.map(lambda array: array[0], trainer.start().weights.current)
+    params = jax.tree.map(lambda array: array[0], trainer.start().members.params)
     optimizer, rng = optax.adabelief(1e-3), np.random.default_rng(0)
 
     @jax.jit
-    def loss(weights, values, observed, labels, key=None):
-        logits = plain_paper.outputs(weights, constants, values, observed, key)
+    def loss(params, values, observed, labels, key=None):
+        logits = plain_paper.outputs(params, constants, values, observed, key)
         return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
 
     @jax.jit
-    def step(weights, state, *batch):
-        updates, state = optimizer.update(jax.grad(loss)(weights, *batch), state)
-        return optax.apply_updates(weights, updates), state
+    def step(params, state, *batch):
+        updates, state = optimizer.update(jax.grad(loss)(params, *batch), state)
+        return optax.apply_updates(params, updates), state
 
-    state, held = optimizer.init(weights), table.take(split.held)
+    state, validation = optimizer.init(params), table.take(split.validation)
     while True:
         for seed in range(5):
-            batch = table.take(rng.choice(split.train, PAPER.batch_size))
-            weights, state = step(weights, state, batch.values, batch.observed, batch.y, jax.random.key(seed))
-        yield float(loss(weights, held.values, held.observed, held.y))
+            batch = table.take(rng.choice(split.train, trainer.program.batch_size))
+            params, state = step(params, state, batch.values, batch.observed, batch.y, jax.random.key(seed))
+        yield float(loss(params, validation.values, validation.observed, validation.y))
 
 
 def stream(args: argparse.Namespace) -> None:
     """Training from shards on disk, then from the same table wholly resident."""
 
     def rate(table: Table) -> float:
-        trainer = Trainer(table, make_plans(table, [Setting(steps=100)], seed=0))
+        trainer = Trainer(table, make_plans(table, [make_setting("default", {"steps": 100})], seed=0))
         states = trainer.run()
         first, start = next(states).step, time.perf_counter()
         *_, last = states

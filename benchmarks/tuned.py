@@ -12,13 +12,15 @@ from cases import add_case_options, load_cases, mean_ratio
 from peers import lightgbm
 from sklearn.metrics import log_loss
 
-from lsam.data.schema import Schema
+from lsam.data.arrays import as_dataset
+from lsam.data.encoding import fit_schema
 from lsam.data.sources import Source
-from lsam.methods.protocol import Context
+from lsam.methods.protocol import Context, Size
 from lsam.methods.registry import get_method
-from lsam.store import Store
+from lsam.storage import Store
 from lsam.study.file import Study
-from lsam.study.plan import Plan, plan_tune
+from lsam.study.folds import Fold
+from lsam.study.plan import Plan
 from lsam.study.records import Records
 from ray_jobs.driver import run_plan
 from ray_jobs.main import make_parser
@@ -40,19 +42,19 @@ def main() -> None:
     plan, searches = Plan(), {}
     for case in cases:
         case.X.assign(target=case.y).to_parquet(path := args.out / f"{case.name}.parquet", index=False)
+        dataset, schema = plan.load(Source(str(path), task="classification"))
+        size = Size(len(dataset), len(schema.features), len(schema.classes))
         for method in METHODS:
             study = Study.model_validate(
                 {"datasets": [str(path)], "methods": [method], "trials": args.trials}
             )
-            own = plan_tune(study, Source(str(path), task="classification"))
-            plan.datasets |= own.datasets
-            plan.searches |= own.searches
-            searches[case.name, method] = own.cells[0].search
+            plan.add(study, case.name, size, Fold(table=dataset.digest, seed=0), method)
+            searches[case.name, method] = plan.refits.pop().search
     run_plan(plan, records, make_parser().parse_args(["grid", "-", "--out", str(args.out)]), time.time())
 
     losses = {}
     for case in cases:
-        schema = Schema.fit(case.X, case.y, task="classification")
+        schema = fit_schema(as_dataset(case.X, case.y, "classification"))
         train = replace(schema.encode(case.X), labels=schema.encode_labels(case.y)[0])
         predictions = {"plain": lightgbm(case)}
         for method in METHODS:

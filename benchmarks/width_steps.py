@@ -180,24 +180,19 @@ def use_floor(what: str) -> Work:
 def search_floor(command: str) -> Work:
     """The same jobs, one after another in this process, with no Ray."""
     from lsam.data.sources import Source
-    from lsam.store import Store
-    from lsam.study.agenda import Agenda
-    from lsam.study.file import Study, read_study
-    from lsam.study.folds import publish
-    from lsam.study.plan import plan_grid, plan_tune
-    from lsam.study.records import Records
-    from lsam.study.worker import Site, Worker
+    from lsam.study.file import read_study
+    from lsam.study.plan import plan_grid
+    from lsam.study.serial import run_serially
+    from lsam.study.tuning import plan_tune
+    from lsam.study.worker import Site
 
     def work() -> None:
         plan = plan_grid(read_study(Path("study.toml")), Path()) if command == "grid" else None
-        plan = plan or plan_tune(
-            Study(datasets=["table.csv"], methods=["lsam"], trials=4), Source("table.csv")
+        list(
+            run_serially(
+                plan or plan_tune(Source("table.csv"), "default", 4), Site(location=mkdtemp(), run="floor")
+            )
         )
-        records = Records(Store(folder := mkdtemp()))
-        publish(*plan.datasets.values(), records.store)
-        agenda, worker = Agenda(plan, records), Worker(Site(location=folder, run="floor"))
-        while job := agenda.next_job(False, 1) or agenda.next_job(True, 1):
-            any(agenda.hear(job, message) for message in worker.run(job))
 
     return work
 

@@ -7,7 +7,7 @@ import arff
 import numpy as np
 import pandas as pd
 
-from lsam.store import Store
+from lsam.storage import Store
 from lsam.study.records import PLAN, Records
 
 

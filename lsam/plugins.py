@@ -1,7 +1,6 @@
 """Users' own code, named by an import path: what a driver registered would not exist in a worker."""
 
 import pkgutil
-from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -15,14 +14,14 @@ def is_plugin(name: str) -> bool:
     return ":" in name
 
 
-def load_plugin(kind: str, path: str) -> Callable[..., Any]:
+def load_plugin(kind: str, path: str) -> Any:
     try:
         found = pkgutil.resolve_name(path)
     except Exception as error:  # The user's code may raise anything.
         raise InputError(
             f"The {kind} {path!r} cannot be imported: {type(error).__name__}: {error}."
         ) from None
-    if not callable(found):
+    if not (callable(found) or hasattr(found, "trial")):
         raise InputError(f"The {kind} {path!r} must be a class or a function.")
     return found
 
@@ -36,7 +35,9 @@ def fingerprints(*names: str) -> list[str]:
 def _fingerprint(path: str) -> str:
     named = path.partition(":")[0]
     modules = [import_module(name) for name in (named, load_plugin("plug-in", path).__module__ or named)]
-    files = [storage.file_digest(Path(file)) for own in modules if (file := getattr(own, "__file__", None))]
+    files = [
+        storage.file_digest(Path(file)) for module in modules if (file := getattr(module, "__file__", None))
+    ]
     return storage.digest(files, str(getattr(import_module(named.partition(".")[0]), "__version__", "")))
 
 

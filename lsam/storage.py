@@ -1,18 +1,31 @@
-"""Digests, versioned JSON, and writes that either finish or leave the old contents alone."""
+"""Local and remote folders, writes that either finish or change nothing, digests and versioned JSON."""
 
+import atexit
 import errno
 import hashlib
 import json
+import re
 import shutil
+import tempfile
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
 
-from lsam.errors import DamagedError, InputError
+import pyarrow as pa
+from pyarrow import fs
+
+from lsam.errors import DamagedError, InputError, StorageError
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+T = TypeVar("T")
+PATIENCE_SECONDS = 600.0
+BUFFER_BYTES = 2**23
+CREDENTIALS = r"://[^/@]*:[^@]*@|[?&]sig="  # A password, which may hold slashes, or a signature.
 
 
 def digest(*parts: Any) -> str:
@@ -68,3 +81,142 @@ def write_json(path: Path, kind: str, version: int, contents: dict[str, Any]) ->
 
 def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
     return from_json(path.read_bytes(), kind, version, path)
+
+
+def is_uri(location: str) -> bool:
+    return "://" in location
+
+
+class Store:
+    """A folder on a local disk, a shared mount, S3, or any other PyArrow file system.
+
+    Readers never see part of a write. A remote store that fails is tried again for `patience` seconds.
+    """
+
+    def __init__(self, location: str, patience: float = PATIENCE_SECONDS) -> None:
+        self.patience = patience
+        self.location = location if is_uri(location) else str(Path(location).expanduser().resolve())
+        if is_uri(location) and re.search(CREDENTIALS, location):
+            raise InputError("A storage address must hold no credentials; set them in the environment.")
+        self.local: Path | None = None
+        self.fs, self.root = fs.LocalFileSystem(), self.location
+        if is_uri(location):
+            try:  # For S3, this asks the network for the bucket's region.
+                self.fs, self.root = self._try("opened", lambda: fs.FileSystem.from_uri(location))
+            except pa.ArrowException as error:
+                raise InputError(f"{location} cannot be opened: {_one_line(error)}") from None
+        if isinstance(self.fs, fs.LocalFileSystem):
+            self.local = Path(self.root)
+
+    def __str__(self) -> str:
+        return self.location
+
+    def read(self, name: str) -> bytes | None:
+        def attempt() -> bytes | None:
+            try:
+                with self.fs.open_input_stream(self._path(name), compression=None) as file:
+                    return file.read()
+            except FileNotFoundError:
+                return None
+
+        return self._try("read", attempt)
+
+    def write(self, name: str, contents: bytes | Path) -> None:
+        """Store bytes, or a copy of a local file."""
+
+        def attempt() -> None:
+            with (
+                pa.OSFile(str(contents))
+                if isinstance(contents, Path)
+                else pa.BufferReader(contents) as source
+            ):
+                if self.local is None:  # An object store shows an object only once it is closed.
+                    with self.fs.open_output_stream(self._path(name), compression=None) as remote:
+                        shutil.copyfileobj(source, remote, BUFFER_BYTES)
+                    return
+                with atomic(self.local / name) as new, new.open("wb") as file:
+                    shutil.copyfileobj(source, file, BUFFER_BYTES)
+
+        self._try("written", attempt)
+
+    def delete(self, name: str) -> None:
+        def attempt() -> None:
+            if self.local is not None:
+                (self.local / name).unlink(missing_ok=True)
+            elif self.fs.get_file_info(self._path(name)).is_file:
+                self.fs.delete_file(self._path(name))
+
+        self._try("written", attempt)
+
+    def exists(self, name: str) -> bool:
+        return self._info(name).type != fs.FileType.NotFound
+
+    def is_file(self) -> bool:
+        """Whether the location names a file, and no folder."""
+        return self._info("").is_file
+
+    def sizes(self, folder: str = "", recursive: bool = True) -> dict[str, int]:
+        """The size of each file in a folder, by its name within that folder."""
+        base = self._path(folder)
+        selector = fs.FileSelector(base, recursive=recursive, allow_not_found=True)
+        found = self._try("read", lambda: self.fs.get_file_info(selector))
+        names = {info.path.removeprefix(f"{base}/"): info.size for info in found if info.is_file}
+        return {name: size for name, size in names.items() if ".tmp/" not in name}
+
+    def upload(self, source: Path, folder: str, last: str) -> None:
+        """Copy a flat folder in. Its file `last` arrives after the others, and so vouches for them."""
+        for path in sorted(source.iterdir(), key=lambda path: path.name == last):
+            self.write(f"{folder}/{path.name}", path)
+
+    def download(self, name: str, destination: Path) -> None:
+        """Copy a file or a folder out."""
+        info = self._info(name)
+        if info.type == fs.FileType.NotFound:
+            raise InputError(f"{self.location.partition('?')[0]}/{name}".rstrip("/") + " does not exist.")
+        with atomic(destination) as new:
+            for file in [""] if info.is_file else self.sizes(name):
+                (new / file).parent.mkdir(parents=True, exist_ok=True)
+                self._try("read", partial(self._copy_out, f"{info.path}/{file}".rstrip("/"), new / file))
+
+    def _copy_out(self, path: str, destination: Path) -> None:
+        with self.fs.open_input_stream(path, compression=None) as source, destination.open("wb") as file:
+            shutil.copyfileobj(source, file, BUFFER_BYTES)
+
+    def _info(self, name: str) -> fs.FileInfo:
+        return self._try("read", lambda: self.fs.get_file_info(self._path(name)))
+
+    def _path(self, name: str) -> str:
+        return f"{self.root.rstrip('/')}/{name}".rstrip("/")
+
+    def _try(self, verb: str, attempt: Callable[[], T]) -> T:
+        deadline, pause = time.monotonic() + (0 if self.local else self.patience), 0.5
+        while True:
+            try:
+                return attempt()
+            except OSError as error:
+                if time.monotonic() + pause > deadline:
+                    raise StorageError(f"{self} cannot be {verb}: {_one_line(error)}") from None
+            time.sleep(pause)
+            pause = min(2 * pause, 15)
+
+
+def local_output(location: str | Path) -> Path:
+    if is_uri(str(location)):
+        raise InputError("This writes only to a local path, not to an address; copy the result from there.")
+    return Path(location).expanduser()
+
+
+def localize(location: str | Path) -> Path:
+    """A local path as it is, or a copy of what a URI names, which lasts until the process exits."""
+    if not is_uri(location := str(location)):
+        return Path(location)
+    store, folder = Store(location, patience=0), Path(tempfile.mkdtemp(prefix="lsam-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    name = Path(unquote(urlsplit(location).path)).name
+    path = folder / (name if name not in ("", "..") else "table")
+    store.download("", path)
+    return path
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(getattr(error, "strerror", None) or error).split())[:300]

@@ -22,7 +22,8 @@ class Table:
     values: Float32[np.ndarray, "row feature"]
     observed: Bool[np.ndarray, "row feature"]
     n_levels: tuple[int, ...]  # Per feature; 0 for a number.
-    n_classes: int = 0  # 0 for regression.
+    task: str = "classification"  # A name in `lsam.tasks`.
+    n_classes: int = 0  # 0 if the labels are no classes.
     labels: Shaped[np.ndarray, " row"] | None = None  # int32 class codes, or float64 outcomes.
     weights: Float32[np.ndarray, " row"] | None = None
     groups: Int[np.ndarray, " row"] | None = None  # Rows with one code stay on one side of a split.
@@ -49,6 +50,14 @@ class Table:
     def take(self, rows: np.ndarray | slice) -> Self:
         arrays = {name: getattr(self, name) for name in ROW_FIELDS}
         return replace(self, **{name: array[rows] for name, array in arrays.items() if array is not None})
+
+    @classmethod
+    def concatenate(cls, tables: Sequence[Self]) -> Self:
+        columns = {name: [getattr(table, name) for table in tables] for name in ROW_FIELDS}
+        joined: dict = {
+            name: np.concatenate(parts) for name, parts in columns.items() if parts[0] is not None
+        }
+        return replace(tables[0], **joined)
 
     def without_features(self) -> Self:
         """For taking rows where only their labels, weights or groups are wanted."""
@@ -88,16 +97,16 @@ class Table:
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Sorted positions of the rows to train on, and of rows held out from them."""
+    """Sorted positions of the rows to train on, and of the rows held out to validate or test on."""
 
     train: Int[np.ndarray, " train"]
-    held: Int[np.ndarray, " held"]
+    validation: Int[np.ndarray, " validation"]
 
 
 def pooled(splits: Sequence[Split], parts: Sequence[np.ndarray]) -> np.ndarray:
-    """Join arrays over each split's held-out rows into one, in the order of the table."""
-    return np.concatenate(parts)[np.argsort(np.concatenate([split.held for split in splits]))]
+    """Join arrays over each split's validation rows into one, in the order of the table."""
+    return np.concatenate(parts)[np.argsort(np.concatenate([split.validation for split in splits]))]
 
 
-def held_rows(splits: Sequence[Split]) -> Int[np.ndarray, " held"]:
-    return pooled(splits, [split.held for split in splits])
+def validation_rows(splits: Sequence[Split]) -> Int[np.ndarray, " validation"]:
+    return pooled(splits, [split.validation for split in splits])

@@ -6,19 +6,21 @@ import sys
 import time
 from pathlib import Path
 
+from lsam.analysis.scores import Scores
+from lsam.analysis.summary import mean_scores
 from lsam.cli.display import SCORE_NAMES, number, print_table
 from lsam.cli.main import INTERRUPTED
 from lsam.cli.options import source_from
 from lsam.cli.status import print_failures
-from lsam.config import SETTINGS_FILE
 from lsam.errors import StorageError
+from lsam.presets import SETTINGS_FILE
 from lsam.study import tables
-from lsam.study.file import Study, read_study
-from lsam.study.plan import Plan, plan_grid, plan_tune
+from lsam.study.file import read_study
+from lsam.study.plan import Plan, plan_grid
 from lsam.study.records import MODEL, PLAN, Records
 from lsam.study.results import Results, status
+from lsam.study.tuning import plan_tune
 from ray_jobs.driver import open_folder, run_plan
-from ray_jobs.summary import print_means
 
 FAILED, UNFINISHED = 1, 3
 
@@ -37,19 +39,16 @@ def grid(args: argparse.Namespace) -> int:
     results, code = _run(plan, records, args, started)
     if records.get(PLAN) == results.outline:  # If not, Ctrl-C came before this study began.
         records.store.write("results.csv", results.to_csv())
-        print_means(results)
+        for table in mean_scores(Scores.of(results.cells, results.outline)) if results.cells else ():
+            print_table(table.title, table.header, table.rows)
         seconds = time.time() - started
         print(f"{len(results.cells):,} cells are in {records.store}/results.csv ({seconds:,.0f} s).")
-    return _conclude(results, records, code)
+    return _conclude(plan, results, records, code)
 
 
 def tune(args: argparse.Namespace) -> int:
-    started, method = time.time(), "lsam" if args.preset == "default" else "lsam-paper"
-    study = Study.model_validate(
-        {"datasets": [args.data], "methods": [method], "trials": args.trials, "seed": args.seed}
-    )
-    records = open_folder(args.out, (MODEL, SETTINGS_FILE))
-    plan = plan_tune(study, source_from(args))
+    started, records = time.time(), open_folder(args.out, (MODEL, SETTINGS_FILE))
+    plan = plan_tune(source_from(args), args.preset, args.trials, args.seed)
     if args.dry_run:
         return _estimate(plan)
     results, code = _run(plan, records, args, started)
@@ -58,7 +57,7 @@ def tune(args: argparse.Namespace) -> int:
         title = "On rows held out in turn (they chose the settings too, so these flatter)"
         print_table(title, ["score", "value"], rows)
         print(f"The model is in {records.store}/{MODEL}, beside its {SETTINGS_FILE}.")
-    return _conclude(results, records, code)
+    return _conclude(plan, results, records, code)
 
 
 def _run(plan: Plan, records: Records, args: argparse.Namespace, started: float) -> tuple[Results, int]:
@@ -75,14 +74,14 @@ def _run(plan: Plan, records: Records, args: argparse.Namespace, started: float)
     return Results.read(records, plan.outline()), code
 
 
-def _conclude(results: Results, records: Records, code: int) -> int:
+def _conclude(plan: Plan, results: Results, records: Records, code: int) -> int:
     if code != INTERRUPTED:
         print_failures(status(records, results)["failures"], sys.stderr)
     if not results.n_missing:
         return 0
     n_failed = len(results.failures)
     print(
-        f"lsam: {results.n_missing:,} of {len(results.outline['cells']):,} cells are missing, {n_failed:,} "
+        f"lsam: {results.n_missing:,} of {len(plan.refits):,} {plan.product} are missing, {n_failed:,} "
         "of them failed; the same command continues.",
         file=sys.stderr,
     )
@@ -91,13 +90,13 @@ def _conclude(results: Results, records: Records, code: int) -> int:
 
 def _estimate(plan: Plan) -> int:
     rows = []
-    for method in dict.fromkeys(cell.method for cell in plan.cells):
+    for method in dict.fromkeys(cell.method for cell in plan.refits):
         searches = [search for search in plan.searches.values() if search.method == method]
-        n_cells, hours = sum(cell.method == method for cell in plan.cells), plan.seconds(method) / 3600
+        n_cells, hours = sum(cell.method == method for cell in plan.refits), plan.seconds(method) / 3600
         cost = "unknown" if math.isnan(hours) else f"{hours:,.0f}" if hours > 10 else f"{hours:.2g}"
         rows.append(
             (method, f"{len(searches):,}", f"{sum(s.n_trials for s in searches):,}", f"{n_cells:,}", cost)
         )
-    title = f"{plan.n_trials:,} trials and {len(plan.cells):,} cells, if none is in the folder yet"
-    print_table(title, ["method", "searches", "trials", "cells", "CPU core-hours, roughly"], rows)
+    title = f"{plan.n_trials:,} trials and {len(plan.refits):,} {plan.product}, if none is in the folder yet"
+    print_table(title, ["method", "searches", "trials", plan.product, "CPU core-hours, roughly"], rows)
     return 0

@@ -12,9 +12,8 @@ from lsam import storage
 from lsam.cli.display import Update, progress_bar
 from lsam.errors import InputError
 from lsam.methods.registry import get_method
-from lsam.store import Store
+from lsam.storage import Store
 from lsam.study.agenda import Agenda
-from lsam.study.folds import publish
 from lsam.study.plan import Plan
 from lsam.study.records import FORMAT, PLAN, VERSION, Records
 from lsam.study.worker import Site
@@ -61,20 +60,18 @@ def run_plan(plan: Plan, records: Records, args: argparse.Namespace, started: fl
         checkpoint_seconds=args.checkpoint_every,
         deadline=started + args.time_budget,
     )
-    learners = [*plan.searches.values(), *plan.cells]
+    learners = [*plan.searches.values(), *plan.refits]
     with connect(args.address):
         from ray_jobs import resources, tuner
 
         accelerated = resources.choose_resources(
             args.cpus_per_trial,
-            args.gpus_per_trial if any(get_method(own.method).accelerated for own in learners) else 0,
-            is_small=all(own.size.n_rows * own.size.n_features < SMALL_TABLE_CELLS for own in learners),
+            args.gpus_per_trial if any(get_method(fit.method).accelerated for fit in learners) else 0,
+            is_small=all(fit.size.n_rows * fit.size.n_features < SMALL_TABLE_CELLS for fit in learners),
             wait=args.wait_for_nodes,
         )
         resources.check_storage(site, Store(site.location, patience=0))
-        records.put(PLAN, plan.outline())
-        for dataset in plan.datasets.values():
-            publish(dataset, records.store)
+        plan.publish(records)
         try:
             with progress_bar("Running") as update:
                 tuner.run_agenda(agenda, site, accelerated, _reporter(agenda, update))
@@ -87,15 +84,19 @@ def run_plan(plan: Plan, records: Records, args: argparse.Namespace, started: fl
 
 def _reporter(agenda: Agenda, update: Update) -> Callable[[], None]:
     """A bar on a terminal, and a line now and then in a job's log."""
-    n_trials, n_cells = agenda.plan.n_trials, len(agenda.plan.cells)
+    n_trials, n_refits = agenda.plan.n_trials, len(agenda.plan.refits)
     started, logged = time.monotonic(), -math.inf
 
     def report() -> None:
         nonlocal logged
-        trials, cells, now = n_trials - agenda.n_trials_left, n_cells - agenda.n_cells_left, time.monotonic()
-        text = f"trials {trials:,}/{n_trials:,}, cells {cells:,}/{n_cells:,}"
+        trials, refits, now = (
+            n_trials - agenda.n_trials_left,
+            n_refits - agenda.n_refits_left,
+            time.monotonic(),
+        )
+        text = f"trials {trials:,}/{n_trials:,}, {agenda.plan.product} {refits:,}/{n_refits:,}"
         text += f", {agenda.n_failed:,} failed" * bool(agenda.n_failed)
-        update((trials + cells) / (n_trials + n_cells), text)
+        update((trials + refits) / (n_trials + n_refits), text)
         if not sys.stderr.isatty() and now - logged > LOG_SECONDS:
             print(f"{now - started:5.0f} s: {text}", file=sys.stderr, flush=True)
             logged = now

@@ -5,9 +5,9 @@ import math
 import re
 from collections.abc import Sequence
 
-from lsam.cli.main import build_parser, run
-from lsam.cli.options import add_source_options, at_least, column_list
-from lsam.config import CHECKPOINT_SECONDS, PRESETS
+from lsam.cli.main import STUDY_KEYS, build_parser, run
+from lsam.cli.options import PRESET_HELP, add_source_options, at_least, column_list
+from lsam.config import CHECKPOINT_SECONDS
 
 UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
@@ -24,7 +24,7 @@ def make_parser() -> argparse.ArgumentParser:
         "tune", help=summary, description=f"{summary[0].upper()}{summary[1:]} in DIR/model."
     )
     tune.add_argument("--trials", metavar="N", type=at_least(1), default=50, help="default: %(default)s")
-    tune.add_argument("--preset", choices=list(PRESETS), default="default", help="which network")
+    tune.add_argument("--preset", metavar="NAME", default="default", help=PRESET_HELP)
     tune.add_argument("--seed", metavar="N", type=at_least(0), default=0, help="default: %(default)s")
     _add_run_options(tune, "tune")
     add_source_options(tune)
@@ -34,6 +34,7 @@ def make_parser() -> argparse.ArgumentParser:
         "grid", help=summary, description=f"{summary[0].upper()}{summary[1:]}, into DIR/results.csv."
     )
     grid.add_argument("study", metavar="STUDY.toml", help="the study file")
+    grid.set_defaults(spelling=STUDY_KEYS)
     add = grid.add_argument
     add(
         "--set", metavar="KEY=VALUE", action="append", default=[], help="change a key of the file; repeatable"

@@ -12,7 +12,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from lsam.errors import InputError, StorageError
-from lsam.store import Store
+from lsam.storage import Store
 from lsam.study.worker import Site
 
 logger = logging.getLogger(__name__)

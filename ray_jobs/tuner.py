@@ -21,7 +21,8 @@ from ray.tune.search import Searcher
 
 from lsam.errors import StorageError
 from lsam.study.agenda import Agenda
-from lsam.study.jobs import Job, Message
+from lsam.study.events import Event, Failed, Rung
+from lsam.study.jobs import Job
 from lsam.study.worker import Site, Worker
 from ray_jobs.resources import Resources, live_nodes, queue_limits
 
@@ -57,13 +58,12 @@ class JobRunner(tune.Trainable):
         self.reset_config(config)
 
     def reset_config(self, config: dict[str, Any]) -> bool:
-        self.messages = self.worker.run(config["order"].job)
+        self.events = self.worker.run(config["order"].job)
         return True
 
     def step(self) -> dict[str, Any]:
-        message = next(self.messages)
-        # In a tuple, since Tune flattens dicts.
-        return {"done": message["done"], "message": (message,)}
+        event = next(self.events)
+        return {"done": not isinstance(event, Rung), "event": event}
 
 
 class _Overdue(Exception):
@@ -113,9 +113,9 @@ class Dispatcher(Searcher):
                 return {"order": order}
         return None
 
-    def hear(self, trial_id: str, message: Message) -> bool:
+    def on_event(self, trial_id: str, event: Event) -> bool:
         try:
-            is_over = self.agenda.hear(self.live[trial_id].job, message)
+            is_over = self.agenda.on_event(self.live[trial_id].job, event)
         except StorageError as error:  # Raised here, Tune would wrap it in a traceback.
             self._halt, is_over = error, True
         if is_over:
@@ -130,9 +130,8 @@ class Dispatcher(Searcher):
     def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
         if trial_id not in self.live:  # The scheduler has stopped it, or given its job back.
             return
-        reason = f"Its worker died {MAX_RESTARTS + 1} times: it crashes, or runs out of memory."
-        crash = {"error": reason, "checkpoints": []}
-        self.hear(trial_id, result["message"][0] if result and not error else crash)
+        crash = Failed(f"Its worker died {MAX_RESTARTS + 1} times: it crashes, or runs out of memory.")
+        self.on_event(trial_id, result["event"] if result and not error else crash)
 
     def save(self, checkpoint_path: str) -> None:
         """The agenda has stored all there is to keep."""
@@ -144,7 +143,7 @@ class Relay(FIFOScheduler):
         self.dispatcher = dispatcher
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict) -> str:
-        is_over = self.dispatcher.hear(trial.trial_id, result["message"][0])
+        is_over = self.dispatcher.on_event(trial.trial_id, result["event"])
         return TrialScheduler.STOP if is_over else TrialScheduler.CONTINUE
 
     def on_trial_error(self, tune_controller: Any, trial: Any) -> None:

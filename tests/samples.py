@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from lsam.store import Store
-from lsam.study.agenda import Agenda
-from lsam.study.folds import publish
-from lsam.study.records import PLAN, Records
-from lsam.study.worker import Site, Worker
+from lsam.data.arrays import as_dataset
+from lsam.data.encoding import fit_schema
+from lsam.presets import make_setting
+from lsam.study.serial import run_serially
+from lsam.study.worker import Site
 from lsam.table import Table
 
 QUICK = {"steps": 100}
@@ -37,18 +37,19 @@ def write_table(path, n_rows=200, *, gaps=0.0, seed=0):
     return str(path)
 
 
-def run_here(plan, folder, *, until=lambda job, message: False, **site):
-    """Run a plan's jobs one after another, or until a message is cause to vanish. Returns the jobs run."""
-    records = Records(Store(str(folder)))
-    records.put(PLAN, plan.outline())
-    for dataset in plan.datasets.values():
-        publish(dataset, records.store)
-    agenda, worker, jobs = Agenda(plan, records), Worker(Site(location=str(folder), run="test", **site)), []
-    while job := agenda.next_job(False, 1) or agenda.next_job(True, 1):
-        jobs.append(job)
-        for message in worker.run(job):
-            if until(job, message):
-                return jobs
-            if agenda.hear(job, message):
-                break
-    return jobs
+def make_schema(X, y, task="classification", **options):
+    return fit_schema(as_dataset(X, y, task, **options))
+
+
+def setting(preset="default", **changes):
+    return make_setting(preset, changes)
+
+
+def run_here(plan, folder, *, until=lambda job, event: False, **site):
+    """Run a plan, or vanish at the first event that `until` accepts. Returns the jobs that ran."""
+    jobs = {}
+    for job, event in run_serially(plan, Site(location=str(folder), run="test", **site)):
+        jobs[id(job)] = job
+        if until(job, event):
+            break
+    return list(jobs.values())

@@ -2,14 +2,13 @@
 
 import re
 import shlex
-from dataclasses import asdict
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from clinic import make_clinic
+from samples import setting
 
-from lsam.config import Setting
 from lsam.study.file import Study, read_study
 from ray_jobs.main import main
 
@@ -53,7 +52,7 @@ def test_the_example_study_is_valid():
     assert read_study(Path("study.toml")).search_space("lsam")["d_model"] == [64, 128]
 
 
-@pytest.mark.parametrize(("page", "names"), [("model", asdict(Setting())), ("studies", Study.model_fields)])
+@pytest.mark.parametrize(("page", "names"), [("model", setting().flat()), ("studies", Study.model_fields)])
 def test_every_setting_and_key_is_documented(page, names):
     text = (ROOT / "docs" / f"{page}.md").read_text()
     assert [name for name in names if not re.search(rf"`{name}[`.]", text)] == []

@@ -7,14 +7,14 @@ from typing import NamedTuple, Self
 
 import pandas as pd
 
-from lsam.data.cells import text_of
 from lsam.data.columns import fit_columns
-from lsam.data.files import read_file
-from lsam.data.frames import Frame
-from lsam.data.names import check_names
 from lsam.data.options import DEFAULT_OPTIONS
 from lsam.errors import InputError
-from lsam.store import localize
+from lsam.files.cells import text_of
+from lsam.files.formats import read_file
+from lsam.files.frames import Frame
+from lsam.files.names import check_names
+from lsam.storage import localize
 from lsam.study.records import Record
 from lsam.study.results import Row
 
@@ -31,8 +31,8 @@ class Metric(NamedTuple):
 
 
 ACCURACY, PAPER_NLL = Metric("accuracy", "accuracy", 1), Metric("paper_nll", "the paper's NLL", -1)
-NLL, RMSE = Metric("nll", "NLL", -1), Metric("rmse", "RMSE", -1)
-METRICS = (ACCURACY, NLL, PAPER_NLL, Metric("r2", "R²", 1))  # Those that are ranked.
+NLL, RMSE, R2 = Metric("nll", "NLL", -1), Metric("rmse", "RMSE", -1), Metric("r2", "R²", 1)
+METRICS = (ACCURACY, NLL, PAPER_NLL, R2)  # Those that are ranked.
 LOSSES = (NLL, PAPER_NLL, RMSE)
 
 

@@ -36,6 +36,12 @@ class Rounded:
         return "" if math.isnan(self.value) else format(self.value, self.spec)
 
 
+def is_figure(rows: Sequence[Sequence[object]]) -> list[bool]:
+    """For each column, whether it holds figures alone, which are aligned to the right."""
+    columns = zip(*rows, strict=True)
+    return [all(str(cell).lstrip("+-<>")[:1] in "0123456789" for cell in column) for column in columns]
+
+
 def p_value(value: float) -> Rounded:
     return Rounded(value, ".3f" if value >= 0.001 else ".0e")
 

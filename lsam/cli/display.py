@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol, TextIO
 
-from lsam.analysis.section import printable
+from lsam.analysis.section import Section, is_figure, printable
 
 if TYPE_CHECKING:
     from lsam.data.schema import Schema
@@ -25,7 +25,7 @@ SCORE_NAMES = {
     "mae": "MAE",
     "r2": "R²",
 }
-SCHEMA_ROWS = 50
+SCHEMA_ROWS = SECTION_ROWS = 50
 TEXT_WIDTH = 100
 UNLIMITED = 10**6  # Characters in a line of a file or pipe.
 
@@ -45,12 +45,6 @@ def percent(share: float) -> str:
 
 def interval(low: float, high: float, show: Callable[[float], str] = number) -> str:
     return "-" if math.isnan(low) else f"{show(low)} to {show(high)}"
-
-
-def is_figure(rows: Sequence[Sequence[object]]) -> list[bool]:
-    """For each column, whether it holds figures alone, which are aligned to the right."""
-    columns = zip(*rows, strict=True)
-    return [all(str(cell).lstrip("+-<>")[:1] in "0123456789" for cell in column) for column in columns]
 
 
 @contextmanager
@@ -111,6 +105,14 @@ def print_table(
     with console.capture() as captured:  # Rich would itself exit on a closed pipe.
         console.print(Text(printable(title), style="bold"), *lines, *[table] * bool(cells), sep="\n")
     file.writelines(line.rstrip() + "\n" for line in [*captured.get().splitlines(), ""])
+
+
+def print_sections(sections: Sequence[Section]) -> None:
+    for section in sections:
+        text, rest = section.text, len(section.rows) - SECTION_ROWS
+        if rest > 0:
+            text += f" {rest:,} more rows are on the page that --out writes."
+        print_table(section.title, section.header, section.rows[:SECTION_ROWS], text=text)
 
 
 def print_schema(schema: Schema, file: TextIO | None = None) -> None:

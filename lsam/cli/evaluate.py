@@ -10,9 +10,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from lsam.analysis.section import Section
-from lsam.cli.display import SCORE_NAMES, interval, number, percent, progress_bar
-from lsam.cli.options import Commands, add_label_options, add_model_and_data, add_read_options
-from lsam.cli.page import check_page, print_sections, write_page
+from lsam.cli.display import SCORE_NAMES, interval, number, percent, print_sections, progress_bar
+from lsam.cli.options import Commands, add_label_options, add_model_and_data, add_read_options, check_output
 
 if TYPE_CHECKING:
     from lsam.estimator.evaluation import Evaluation
@@ -35,7 +34,9 @@ def add_command(commands: Commands) -> None:
 
 
 def evaluate(args: argparse.Namespace) -> None:
-    out = args.out and check_page(args.out, [args.data, args.model])
+    from lsam.analysis.page import is_page, write_page
+
+    out = args.out and check_output(args.out, [args.data, args.model], is_page)
 
     from lsam.cli.new_data import NewData
     from lsam.estimator.evaluation import evaluate_table
@@ -44,7 +45,8 @@ def evaluate(args: argparse.Namespace) -> None:
     with progress_bar("Evaluating"), data.labelled(args) as table:
         result = evaluate_table(data.predictor, table, args.positive)
     event = None if result.positive is None else data.event(result.positive)
-    sections = [_scores(result, event), _calibration(result, event), *_gaps(result)]
+    is_rate = data.predictor.ensemble.task.has_classes
+    sections = [_scores(result, event, is_rate), _calibration(result, event, is_rate), *_gaps(result)]
     if out:
         write_page(out, f"Evaluation of {args.model} on {args.data}", sections, args.notes)
     if args.json:
@@ -53,14 +55,14 @@ def evaluate(args: argparse.Namespace) -> None:
         print_sections(sections)
 
 
-def _scores(result: Evaluation, event: str | None) -> Section:
+def _scores(result: Evaluation, event: str | None, is_rate: bool) -> Section:
     grouped = result.n_groups < result.n_rows
     text = f"{result.n_rows:,} rows" + f" in {result.n_groups:,} groups" * grouped
     text += f"; intervals come from resampling {'whole groups' if grouped else 'rows'}."
-    if "auroc" in result.scores:
+    if is_rate:
         ranked = f"for {event}" if event else "averages over the classes"
         text += f" AUROC and AUPRC are {ranked}."
-    text += f" The baseline gives every row training's {'class rates' if 'nll' in result.scores else 'mean'}."
+    text += f" The baseline gives every row training's {'class rates' if is_rate else 'mean'}."
     rows = [
         (SCORE_NAMES[name], number(own.value), interval(own.low, own.high), number(result.baseline[name]))
         for name, own in result.scores.items()
@@ -68,10 +70,9 @@ def _scores(result: Evaluation, event: str | None) -> Section:
     return Section("Scores", text, ["score", "value", "95% interval", "baseline"], rows)
 
 
-def _calibration(result: Evaluation, event: str | None) -> Section:
-    from lsam.cli import plots
+def _calibration(result: Evaluation, event: str | None, is_rate: bool) -> Section:
+    from lsam.analysis import model_plots as plots
 
-    is_rate = "nll" in result.scores
     show, overall = percent if is_rate else number, result.overall
     what = f"The probability of {event or 'the likeliest class'}" if is_rate else "The prediction"
     text = (

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from lsam.analysis.section import Section
-from lsam.cli.display import interval, number, percent, progress_bar
+from lsam.cli.display import interval, number, percent, print_sections, progress_bar
 from lsam.cli.options import (
     Commands,
     add_label_options,
@@ -17,11 +17,11 @@ from lsam.cli.options import (
     add_read_options,
     assignment,
     at_least,
+    check_output,
     column_list,
 )
-from lsam.cli.page import check_page, print_sections, write_page
-from lsam.data.names import find_column
 from lsam.errors import InputError
+from lsam.files.names import find_column
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -53,7 +53,9 @@ def add_command(commands: Commands) -> None:
 
 
 def explain(args: argparse.Namespace) -> None:
-    out = args.out and check_page(args.out, [args.data, args.model])
+    from lsam.analysis.page import is_page, write_page
+
+    out = args.out and check_output(args.out, [args.data, args.model], is_page)
 
     from lsam.cli.new_data import NewData
 
@@ -64,7 +66,7 @@ def explain(args: argparse.Namespace) -> None:
 
 
 def _overall(data: NewData, args: argparse.Namespace) -> list[Section]:
-    from lsam.cli import plots
+    from lsam.analysis import model_plots as plots
     from lsam.estimator.explanation import table_importance
 
     panels = {name: column_list(columns) for name, columns in args.panel or ()}
@@ -72,7 +74,7 @@ def _overall(data: NewData, args: argparse.Namespace) -> list[Section]:
         raise InputError("Two panels have the same name; rename one.")
     with progress_bar("Hiding features") as update, data.labelled(args) as table:
         result = table_importance(data.predictor, table, panels, args.max_rows, update)
-    loss = "log-loss" if table.n_classes else "squared error"
+    loss = data.predictor.ensemble.task.loss_name
     show = _like(result.loss)
     sample = f"{result.n_rows:,}" + f" of the {len(table):,}" * (result.n_rows < len(table))
     about_features = (
@@ -107,17 +109,15 @@ def _overall(data: NewData, args: argparse.Namespace) -> list[Section]:
 
 
 def _one_row(data: NewData, args: argparse.Namespace) -> list[Section]:
-    from lsam.cli import plots
-    from lsam.data.cells import text_of
+    from lsam.analysis import model_plots as plots
     from lsam.estimator.explanation import explain_row
+    from lsam.files.cells import text_of
 
     with progress_bar("Explaining"):
         position, row, reference = _find_row(data, args)
-        data.predictor.schema.encode(
-            row, rows=range(position, position + 1)
-        )  # Names a bad cell by its row in the file.
+        data.predictor.schema.encode(row, rows=range(position, position + 1))  # Names a bad cell's row.
         result = explain_row(data.predictor, row, reference=reference, positive=args.positive)
-    schema, is_rate = data.predictor.schema, result.label is not None
+    schema, is_rate = data.predictor.schema, data.predictor.ensemble.task.has_classes
     names = row.column_names if schema.named else [column.name for column in schema.columns]
     cells = dict(zip(names, (text_of(column[0].as_py()).strip() for column in row.columns), strict=True))
     shares = [
@@ -140,7 +140,7 @@ def _one_row(data: NewData, args: argparse.Namespace) -> list[Section]:
     )
     found = result.measure_next
     text = (
-        f"Gain is the expected fall in {'log-loss' if is_rate else 'squared error'}, over the values found "
+        f"Gain is the expected fall in {data.predictor.ensemble.task.loss_name}, over the values found "
         "in similar rows. Nine in ten of those values would give a prediction in the range shown."
     ) * bool(found)
     if n_gaps > len(found):
@@ -161,9 +161,9 @@ def _find_row(data: NewData, args: argparse.Namespace) -> tuple[int, pa.Table, p
     import numpy as np
     import pyarrow as pa
 
-    from lsam.data.cells import level_key
-    from lsam.data.frames import as_arrow
     from lsam.data.parsing import distinct
+    from lsam.files.cells import level_key
+    from lsam.files.frames import as_arrow
 
     rng, n_rows, positions = np.random.default_rng(0), 0, list[int]()
     row, sample, lots = None, list[pa.Table](), np.empty(0)

@@ -5,18 +5,15 @@ from __future__ import annotations
 import argparse
 import json
 from contextlib import suppress
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from lsam import storage
 from lsam.analysis.section import printable
 from lsam.cli.display import SCORE_NAMES, number, print_schema, print_table, progress_bar
-from lsam.cli.options import Commands, add_source_options, assignment, at_least, source_from
-from lsam.config import PRESETS, SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION, resolve_settings
+from lsam.cli.options import PRESET_HELP, Commands, add_source_options, assignment, at_least, source_from
 from lsam.errors import InputError
 
 if TYPE_CHECKING:
+    from lsam.data.schema import Schema
     from lsam.table import Table
 
 
@@ -30,8 +27,8 @@ def add_command(commands: Commands) -> None:
     add_source_options(parser)
     parser.add_argument("--out", metavar="MODEL", required=True, help="a new folder, or a model to replace")
     add = parser.add_argument_group("training").add_argument
-    add("--preset", choices=list(PRESETS), default="default", help="a blend, or the paper's network")
-    add("--settings", metavar="PATH", help=f"the folder that 'lsam tune' left, or its {SETTINGS_FILE}")
+    add("--preset", metavar="NAME", default="default", help=PRESET_HELP)
+    add("--settings", metavar="PATH", help="the folder that 'lsam tune' left, or its settings.json")
     add(
         "--set",
         metavar="NAME=VALUE",
@@ -46,37 +43,40 @@ def add_command(commands: Commands) -> None:
 
 
 def fit(args: argparse.Namespace) -> None:
-    changes: Any = dict(args.set) or None
-    if args.settings:
-        changes = [own | dict(args.set) for own in _tuned(args.settings)]
-    settings = resolve_settings(args.preset, changes)
+    from lsam.presets import resolve_settings
 
-    from lsam.data.encoding import encode_rows, fit_schema
+    settings: Any = (
+        [setting | dict(args.set) for setting in _tuned(args.settings)]
+        if args.settings
+        else dict(args.set) or None
+    )
+    resolve_settings(args.preset, settings)  # Refuses a bad setting before JAX or the table is loaded.
+
     from lsam.data.sources import load_dataset
-    from lsam.estimator.fitting import fit_ensemble
-    from lsam.estimator.predictor import Predictor, check_destination
+    from lsam.estimator.fitting import fit_predictor
+    from lsam.estimator.predictor import check_destination
 
-    out, source = check_destination(args.out), source_from(args)
-    with TemporaryDirectory(prefix="lsam-") as scratch:
-        with progress_bar("Reading"):
-            dataset = load_dataset(source)
-            schema = fit_schema(dataset)
-            table = encode_rows(dataset, schema, Path(scratch, "table"))
+    def describe(schema: Schema, table: Table) -> None:
         print_schema(schema)
         print(
             printable(_summary(dataset.target_name, schema.classes.tolist(), table)), end="\n\n", flush=True
         )
-        with progress_bar("Training") as update:
-            ensemble = fit_ensemble(table, settings, seed=args.seed, n_folds=args.folds, on_progress=update)
 
-    parameters = {
-        "preset": args.preset,
-        "settings": changes,
-        "n_folds": args.folds,
-        "random_state": args.seed,
-    }
-    Predictor(schema, ensemble, source.roles(dataset), parameters | dataset.parameters).save(out)
-    rows = [(SCORE_NAMES[name], number(value)) for name, value in ensemble.scores.items()]
+    out = check_destination(args.out)
+    with progress_bar("Reading"):
+        dataset = load_dataset(source_from(args))
+    with progress_bar("Training") as update:
+        predictor = fit_predictor(
+            dataset,
+            args.preset,
+            settings,
+            n_folds=args.folds,
+            seed=args.seed,
+            on_encoded=describe,
+            on_progress=update,
+        )
+    predictor.save(out)
+    rows = [(SCORE_NAMES[name], number(value)) for name, value in predictor.ensemble.scores.items()]
     print_table("Scores on held-out rows", ["score", "value"], rows)
     print("These rows also chose when to stop, so they flatter a little; 'lsam evaluate' tests on new ones.")
     print(f"Saved the model in {printable(out)}.")
@@ -102,7 +102,8 @@ def _change(text: str) -> tuple[str, Any]:
 
 
 def _tuned(location: str) -> list[dict[str, Any]]:
-    from lsam.store import is_uri, localize
+    from lsam.presets import SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION
+    from lsam.storage import is_uri, localize, read_json
 
     if is_uri(location) and not location.endswith(".json"):
         location = f"{location.rstrip('/')}/{SETTINGS_FILE}"
@@ -110,7 +111,7 @@ def _tuned(location: str) -> list[dict[str, Any]]:
     path = path / SETTINGS_FILE if path.is_dir() else path
     if not path.is_file():
         raise InputError(f"There is no {path}; --settings takes the folder of a finished 'lsam tune'.")
-    settings = storage.read_json(path, SETTINGS_FORMAT, SETTINGS_VERSION).get("settings")
-    if not (isinstance(settings, list) and all(isinstance(own, dict) for own in settings)):
+    settings = read_json(path, SETTINGS_FORMAT, SETTINGS_VERSION).get("settings")
+    if not (isinstance(settings, list) and all(isinstance(setting, dict) for setting in settings)):
         raise InputError(f"{path} must hold a list of settings under the key 'settings'.")
     return settings

@@ -4,6 +4,7 @@ import argparse
 import gc
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,12 @@ from lsam.cli.options import Commands
 from lsam.errors import InputError
 
 INTERRUPTED, PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIGPIPE.
+# The library names a Python argument in backticks. Quoted text is the user's, and is passed over.
+ARGUMENT = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*")|`(?:read_options\[')?(\w+)(?:'\])?(?:=False)?`""")
+NAMES = ("task", "preset", "settings", "categorical", "encoding", "separator", "sheet", "missing", "decimal")
+FLAGS = {name: f"--{name}" for name in NAMES}
+FLAGS |= {"y": "--target", "header": "--no-header", "day_first": "--day-first or --month-first"}
+STUDY_KEYS = {name: f"the key {name}" for name in FLAGS} | {"y": "the key target", "header": "header = false"}
 
 
 def build_parser() -> tuple[argparse.ArgumentParser, Commands]:
@@ -23,6 +30,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, Commands]:
         description="Predict from tables with missing values, without imputation.",
         epilog="Run 'lsam COMMAND --help' for a command's options.",
     )
+    parser.set_defaults(spelling=FLAGS)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in (fit, predict, evaluate, explain, status, report, spiral, tables):
         module.add_command(commands)
@@ -34,7 +42,9 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) -> i
     args = parser.parse_args(argv)
     gc.set_threshold(50_000)  # At Python's own, collecting during JAX's import is a tenth of a short run.
     try:
-        with _notes_to_stderr() as args.notes:  # A page repeats them, since it is read on its own.
+        with _notes_to_stderr(
+            args.spelling
+        ) as args.notes:  # A page repeats them, since it is read on its own.
             code = args.handler(args)
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -44,27 +54,32 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) -> i
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
     except (InputError, OSError) as error:
-        print(f"lsam: error: {printable(error)}", file=sys.stderr)
+        print(f"lsam: error: {_spelled(error, args.spelling)}", file=sys.stderr)
         return 1
     return code or 0
+
+
+def _spelled(message: object, spelling: dict[str, str]) -> str:
+    """A message of the library as one line, with this command's names for the Python arguments."""
+    return ARGUMENT.sub(lambda match: spelling.get(match[1], match[0]), printable(message))
 
 
 class _Notes(logging.Handler):
     """Prints each note once, to whatever is standard error now: a progress bar redirects it."""
 
-    def __init__(self) -> None:
+    def __init__(self, spelling: dict[str, str]) -> None:
         super().__init__()
-        self.said: list[str] = []
+        self.spelling, self.said = spelling, list[str]()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (note := printable(record.getMessage())) not in self.said:
+        if (note := _spelled(record.getMessage(), self.spelling)) not in self.said:
             self.said.append(note)
             print(f"note: {note}", file=sys.stderr)
 
 
 @contextmanager
-def _notes_to_stderr() -> Iterator[list[str]]:
-    logger, handler = logging.getLogger("lsam"), _Notes()
+def _notes_to_stderr(spelling: dict[str, str]) -> Iterator[list[str]]:
+    logger, handler = logging.getLogger("lsam"), _Notes(spelling)
     level, propagate = logger.level, logger.propagate
     logger.setLevel(logging.INFO)
     logger.propagate = False  # A library may give the root logger a handler, which would repeat every note.

@@ -8,21 +8,20 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import pyarrow as pa
 
 from lsam.cli.options import read_options_from
-from lsam.data.encoding import encode_rows
-from lsam.data.files import read_batches
-from lsam.data.names import match_columns
+from lsam.data.encoding import encoded
 from lsam.data.options import ReadOptions
 from lsam.data.sources import Source, load_dataset, open_source
 from lsam.errors import InputError
 from lsam.estimator.labelled import known_rows
 from lsam.estimator.predictor import Predictor
-from lsam.store import localize
+from lsam.files.formats import read_batches
+from lsam.files.names import match_columns
+from lsam.storage import localize
 from lsam.table import Table
 
 logger = logging.getLogger(__name__)
@@ -76,8 +75,8 @@ class NewData:
             )
         source = Source(self.location, target, schema.task, chosen["groups"], options=schema.options)
         dataset = load_dataset(replace(source, weight=chosen["weight"]), expect=self._expected)
-        with TemporaryDirectory(prefix="lsam-") as scratch:
-            yield encode_rows(dataset, schema, Path(scratch, "table"), known_rows(schema, dataset.target))
+        with encoded(dataset, schema, known_rows(schema, dataset.target)) as table:
+            yield table
 
     def event(self, label: object) -> str:
         """A class in words, which a bare 1 is not."""
@@ -109,7 +108,7 @@ def _forms(options: ReadOptions, args: argparse.Namespace, path: Path) -> list[R
         "header": [True, options.header],
     }
     choices |= {name: [getattr(options, name)] for name in choices if getattr(args, name) is not None}
-    forms = (replace(options, **dict(zip(choices, own, strict=True))) for own in product(*choices.values()))
+    forms = (replace(options, **dict(zip(choices, form, strict=True))) for form in product(*choices.values()))
     return list(dict.fromkeys(forms))
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
+PRESET_HELP = "default, a blend of small networks; or paper, the published network"
 FORMATS = "CSV, TSV, Parquet, Arrow, xlsx or ARFF"
 
 
@@ -108,7 +109,7 @@ def at_least(minimum: int) -> Callable[[str], int]:
 
 def check_output(out: str, inputs: Sequence[str], is_ours: Callable[[bytes], bool]) -> Path:
     """A file that may be written: no input, and either new or, by its first bytes, this command's own."""
-    from lsam.store import local_output
+    from lsam.storage import local_output
 
     path = local_output(out)
     for given in inputs:

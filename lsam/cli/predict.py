@@ -8,10 +8,9 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from lsam import storage
 from lsam.cli.display import Update, progress_bar
 from lsam.cli.options import Commands, add_model_and_data, add_read_options, check_output
-from lsam.data.names import find_column
+from lsam.files.names import find_column
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -40,11 +39,10 @@ def add_command(commands: Commands) -> None:
 def predict(args: argparse.Namespace) -> None:
     out = args.out and check_output(args.out, [args.data, args.model], lambda head: bool(HEADER.match(head)))
 
+    from lsam import storage
     from lsam.cli.new_data import NewData
-    from lsam.data.output import write_csv
+    from lsam.files.output import write_csv
 
-    if args.data.lower().removesuffix(".gz").endswith((".csv", ".tsv")):
-        _do_without_pandas()
     data = NewData.open(args)
     if out:
         with progress_bar("Predicting") as update, storage.atomic(out) as new, new.open("wb") as file:
@@ -56,22 +54,6 @@ def predict(args: argparse.Namespace) -> None:
             write_csv(_predictions(data, args.id, update), sys.stdout.buffer)
 
 
-def _do_without_pandas() -> None:
-    """Arrow looks for pandas once, and importing it takes a sixth of a short run. Text never needs it."""
-    import pyarrow as pa
-
-    class NoPandas:
-        def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-            if name == "pandas":
-                raise ModuleNotFoundError(name)
-
-    sys.meta_path.insert(0, finder := NoPandas())
-    try:
-        pa.array([0])
-    finally:
-        sys.meta_path.remove(finder)
-
-
 def _predictions(data: NewData, id_name: str | None, update: Update) -> Iterator[pa.Table]:
     import numpy as np
     import pyarrow as pa
@@ -81,7 +63,7 @@ def _predictions(data: NewData, id_name: str | None, update: Update) -> Iterator
         id_column = find_column(batch.column_names, id_name) if id_name else None
         predictions = data.predictor.predict(data.features(batch, id_column), first_row=n_rows)
         columns = [(id_column, batch[id_column])] if id_column else []
-        if len(classes):
+        if data.predictor.ensemble.task.has_classes:
             columns.append(("prediction", pa.array(list(map(str, classes))).take(predictions.argmax(axis=1))))
             # The networks compute in float32, so further digits would be noise.
             probabilities = np.ascontiguousarray(predictions.T, np.float32)

@@ -2,6 +2,7 @@
 
 import argparse
 
+from lsam.cli.display import print_sections
 from lsam.cli.options import Commands
 from lsam.errors import InputError
 
@@ -22,10 +23,9 @@ def add_command(commands: Commands) -> None:
 
 
 def report(args: argparse.Namespace) -> None:
+    from lsam.analysis.export import check_report, write_report
     from lsam.analysis.scores import Scores
-    from lsam.cli.export import check_report, write_report
-    from lsam.cli.page import print_sections
-    from lsam.store import Store
+    from lsam.storage import Store
     from lsam.study.records import Records
     from lsam.study.results import Results
 
@@ -46,8 +46,9 @@ def report(args: argparse.Namespace) -> None:
     check_report(out, NAME)
     published = args.published and Scores.read(args.published)
 
-    from lsam.analysis import comparisons, meta, provenance
-    from lsam.analysis.published import beside
+    from lsam.analysis import comparisons, provenance
+    from lsam.paper import meta
+    from lsam.paper.published import beside
 
     summary = [
         *comparisons.win_counts(scores),

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from lsam.cli.display import progress_bar
+from lsam.cli.display import print_sections, progress_bar
 from lsam.cli.options import Commands, at_least
 
 NAME = "spiral"
@@ -23,11 +23,10 @@ def add_command(commands: Commands) -> None:
 
 
 def spiral(args: argparse.Namespace) -> None:
-    from lsam.analysis.spiral import sections
-    from lsam.cli.export import check_report, write_report
-    from lsam.cli.page import print_sections
-    from lsam.store import Store
-    from lsam.study import spiral
+    from lsam.analysis.export import check_report, write_report
+    from lsam.paper import spiral
+    from lsam.paper.spiral_report import sections
+    from lsam.storage import Store
     from lsam.study.records import Records
     from lsam.training.devices import use_every_core
 

@@ -29,7 +29,7 @@ def add_command(commands: Commands) -> None:
 
 
 def show(args: argparse.Namespace) -> None:
-    from lsam.store import Store
+    from lsam.storage import Store
     from lsam.study.records import Records
     from lsam.study.results import Results, status
 

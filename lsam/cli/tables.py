@@ -14,7 +14,7 @@ def add_command(commands: Commands) -> None:
 
 
 def show(args: argparse.Namespace) -> None:
-    from lsam.data.openml_rule import by_the_papers_rule
+    from lsam.paper.openml_rule import by_the_papers_rule
 
     chosen = by_the_papers_rule()
     print("datasets = [")

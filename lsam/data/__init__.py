@@ -1,1 +1,1 @@
-"""From files and frames to encoded tables: reading, schema, shards, gaps and splits."""
+"""From batches of cells to encoded tables: the schema, shards, gaps and splits."""

@@ -12,7 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from lsam.data import parsing
-from lsam.data.cells import (
+from lsam.data.options import MAX_LEVELS, ReadOptions
+from lsam.errors import InputError
+from lsam.files.cells import (
     DATE,
     PLACEHOLDERS,
     AmbiguousDateError,
@@ -21,10 +23,7 @@ from lsam.data.cells import (
     level_key,
     parse_number,
 )
-from lsam.data.frames import Cells, Frame
-from lsam.data.names import find_column
-from lsam.data.options import MAX_LEVELS, ReadOptions
-from lsam.errors import InputError
+from lsam.files.frames import Cells, Frame, is_text
 
 logger = logging.getLogger(__name__)
 
@@ -73,13 +72,13 @@ class Column:
         except parsing.StrayCellError as stray:
             raise InputError(
                 f"Column {self.name!r} holds {self.kind}s, but row {rows[stray.row] + 1:,} is "
-                f"{stray.text[:60]!r}. Correct it, count it as a gap with --missing, or fit with the column "
-                "named in --categorical."
+                f"{stray.text[:60]!r}. Correct it, count it as a gap with `read_options['missing']`, or "
+                "fit with the column named in `categorical`."
             ) from None
         except AmbiguousDateError as error:
             raise InputError(
                 f"Column {self.name!r} has dates such as {str(error)!r} whose day and month are ambiguous. "
-                "Pass --day-first or --month-first, or write them as year-month-day."
+                "Pass `read_options['day_first']`, or write them as year-month-day."
             ) from None
         except CellTypeError as error:
             raise CellTypeError(f"Column {self.name!r}: {error}") from None
@@ -88,24 +87,15 @@ class Column:
         if (infinite := np.isinf(numbers)).any():
             raise InputError(
                 f"Column {self.name!r} holds inf in row {rows[infinite.argmax()] + 1:,}. Replace it "
-                "with a finite number, or count it as a gap with --missing inf."
+                "with a finite number, or count it as a gap with `read_options['missing']`."
             )
 
 
 def fit_columns(
-    frame: Frame,
-    categorical: Sequence[str | int],
-    options: ReadOptions,
-    rows: Rows = IN_ORDER,
-    counted: np.ndarray | None = None,
+    frame: Frame, declared: Sequence[str], options: ReadOptions, rows: Rows = IN_ORDER
 ) -> list[Column]:
-    """Type every column, by the `counted` rows or all. `categorical` holds names or positions."""
-    names = frame.names or [f"x{position}" for position in range(frame.n_columns)]
-    by_position: dict[str | int, str] = dict(enumerate(names))
-    declared = {find_column(names, by_position.get(name, str(name))) for name in categorical}
-    cells = [frame.column(position) for position in range(frame.n_columns)]
-    if counted is not None:
-        cells, rows = [column.filter(counted) for column in cells], np.flatnonzero(counted)
+    """Type every column of a table with names. Those in `declared` are categories."""
+    names, cells = frame.names or [], [frame.column(position) for position in range(frame.n_columns)]
     return [
         fit_column(name, column, options, mark, name in declared, rows)
         for name, column, mark in zip(names, cells, parsing.decimal_marks(cells, options), strict=True)
@@ -122,9 +112,7 @@ def fit_column(
     if kind == "category":
         return _fit_levels(column, cells, options, declared)
     if kind == "time":
-        column = replace(
-            column, day_first=day_order(parsing.distinct(cells)[0] if parsing.is_text(cells) else ())
-        )
+        column = replace(column, day_first=day_order(parsing.distinct(cells)[0] if is_text(cells) else ()))
     numbers = np.asarray(column.read(cells, options, rows=rows))
     column.refuse_infinity(numbers, rows)
     present = numbers[~np.isnan(numbers)]
@@ -159,7 +147,9 @@ def kind_of(
     if not counts or (numbers and not strays):
         grouped = next((text for text in numbers if "," in text), None)
         if grouped and decimal is None and parse_number(grouped, ",") != numbers[grouped]:
-            logger.warning(f"Column {name!r}: read {grouped!r} as thousands; pass --decimal , if it is not.")
+            logger.warning(
+                f"Column {name!r}: read {grouped!r} as thousands; `read_options['decimal']` changes that."
+            )
         return "number"
     if total and sum(count for text, count in filled.items() if DATE.fullmatch(text)) >= MOSTLY * total:
         return "time"
@@ -175,7 +165,7 @@ def kind_of(
         row = rows[np.array([text.strip() == strays[0] for text in texts])[positions].argmax()] + 1
         logger.warning(
             f"Column {name!r} is not read as numbers, since row {row:,} is {strays[0][:60]!r}; "
-            "if that marks a gap, name it with --missing."
+            "if that marks a gap, name it with `read_options['missing']`."
         )
     return "category"
 

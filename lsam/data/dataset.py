@@ -1,6 +1,6 @@
 """A labelled table before any encoding, and the folder in which it travels between machines."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,31 +9,37 @@ import numpy as np
 import pyarrow as pa
 
 from lsam import storage
+from lsam.config import key_fields
 from lsam.data.options import ReadOptions
 from lsam.data.parts import Parts, read_batch, read_manifest, sealed, write_batch
-from lsam.data.schema import Task
 from lsam.data.spool import Spool, content_digest
+from lsam.tasks import TaskName
 
 FORMAT, VERSION = "lsam-dataset", 1
 ROWS_FILE = "rows.arrow"
+KEYED = ("encoding", "separator", "header", "missing", "sheet", "decimal", "day_first")
 ROLES = ("target", "groups", "times", "weights")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Dataset:
-    """The rows that have a label. Features stay on disk, as the source gave them."""
+    """The rows that have a label. Features stay as the source gave them."""
 
     name: str
     features: Spool
     target: np.ndarray
     target_name: str
-    task: Task
+    task: TaskName
     categorical: tuple[str, ...]
     options: ReadOptions
     file_rows: np.ndarray  # Each row's position in the source, where unlabelled rows count too.
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
     weights: np.ndarray | None = None
+    named: bool = True  # If not, the features are x0, x1, ..., and a model finds them by position.
+    roles: dict[str, str | None] = field(
+        default_factory=dict
+    )  # The names of the columns that are no features.
 
     def __len__(self) -> int:
         return len(self.target)
@@ -49,7 +55,7 @@ class Dataset:
     def digest(self) -> str:
         """Of all that bears on a model; not of the table's name or place."""
         roles = content_digest([_columns(self, ROLES)])
-        settings = self.target_name, self.task, sorted(self.categorical), asdict(self.options)
+        settings = self.target_name, self.task, sorted(self.categorical), key_fields(self.options, KEYED)
         return storage.digest(self.features.digest, roles, settings)
 
 

@@ -1,25 +1,31 @@
 """From a `Dataset` to a `Schema` and to an encoded `Table`, a batch at a time."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from lsam.data import parsing
-from lsam.data.cells import PLACEHOLDERS, level_key
+from lsam.data import parsing, shards
 from lsam.data.columns import LEFT_OUT, Column, fit_column, fit_columns, with_levels
 from lsam.data.dataset import Dataset
-from lsam.data.frames import Frame
 from lsam.data.labels import fit_classes
 from lsam.data.options import MAX_LEVELS
 from lsam.data.schema import Schema
-from lsam.data.shards import read_shards, write_shards
 from lsam.errors import InputError
+from lsam.files.cells import PLACEHOLDERS, level_key
+from lsam.files.frames import Frame
+from lsam.files.names import listing
 from lsam.table import Table
+from lsam.tasks import get_task
+
+logger = logging.getLogger(__name__)
 
 SAMPLE_ROWS = 200_000
 SAMPLE_CELLS = 2**23
@@ -43,33 +49,51 @@ def fit_schema(dataset: Dataset, rows: np.ndarray | None = None) -> Schema:
     )
     if n_sampled < n_rows:
         columns = _counted(dataset, rows, _refit_sparse(dataset, rows, columns, n_sampled))
+    if all(column.kind in LEFT_OUT for column in columns):
+        raise InputError(f"No feature is left: {listing(names)} hold only identifiers or free text.")
+    for kind, what in LEFT_OUT.items():
+        if left_out := [column.name for column in columns if column.kind == kind]:
+            logger.warning(f"Left out as {what}: {listing(left_out)}. `categorical` keeps a column.")
     classes = np.empty(0)
-    if dataset.task == "classification":
-        classes = fit_classes(pa.array(dataset.target).unique().to_numpy(zero_copy_only=False))
-    return Schema.of(columns, named=True, task=dataset.task, classes=classes, options=dataset.options)
+    if get_task(dataset.task).has_classes:
+        distinct = pa.array(dataset.target).unique().to_numpy(zero_copy_only=False)
+        classes = fit_classes(distinct.astype(dataset.target.dtype))
+    return Schema(
+        columns=tuple(columns),
+        named=dataset.named,
+        task=dataset.task,
+        classes=classes,
+        options=dataset.options,
+    )
+
+
+@contextmanager
+def encoded(dataset: Dataset, schema: Schema, rows: np.ndarray | None = None) -> Iterator[Table]:
+    """The sorted `rows` or all: in memory, or as temporary shards if they are too many for that."""
+    if len(dataset if rows is None else rows) * len(schema.features) <= shards.MAX_LOADED_CELLS:
+        yield Table.concatenate(list(encode_batches(dataset, schema, rows)))
+        return
+    with TemporaryDirectory(prefix="lsam-") as scratch:
+        yield encode_rows(dataset, schema, Path(scratch, "table"), rows)
 
 
 def encode_rows(dataset: Dataset, schema: Schema, folder: Path, rows: np.ndarray | None = None) -> Table:
-    """`write_rows`, and open them. A large table needs `folder` while it is used."""
-    write_rows(dataset, schema, folder, rows)
-    return read_shards(folder)
+    """Write the sorted `rows` as shards, and open them. A large table needs `folder` while it is used."""
+    shards.write_shards(encode_batches(dataset, schema, rows), folder)
+    return shards.read_shards(folder)
 
 
-def write_rows(dataset: Dataset, schema: Schema, folder: Path, rows: np.ndarray | None = None) -> None:
-    """Encode the sorted `rows` as shards."""
-
-    def encode(batch: pa.RecordBatch, own: np.ndarray | slice) -> Table:
-        roles: dict[str, Any] = {"weights": dataset.weights, "groups": dataset.groups, "times": dataset.times}
-        distinct = pa.array(dataset.target[own]).dictionary_encode()
-        return replace(
-            schema.encode(batch, rows=dataset.file_rows[own]),
-            labels=schema.encode_labels(distinct.dictionary)[0][distinct.indices.to_numpy()],
-            **{name: array[own] for name, array in roles.items() if array is not None},
-        )
-
+def encode_batches(dataset: Dataset, schema: Schema, rows: np.ndarray | None = None) -> Iterator[Table]:
     if rows is not None and not len(rows):
         raise InputError(f"{dataset.name} has no rows left to encode.")
-    write_shards((encode(batch, own) for own, batch in _batches(dataset, rows)), folder)
+    roles: dict[str, Any] = {"weights": dataset.weights, "groups": dataset.groups, "times": dataset.times}
+    for positions, batch in _batches(dataset, rows):
+        distinct = pa.array(dataset.target[positions]).dictionary_encode()
+        yield replace(
+            schema.encode(batch, rows=dataset.file_rows[positions]),
+            labels=schema.encode_labels(distinct.dictionary)[0][distinct.indices.to_numpy()],
+            **{name: array[positions] for name, array in roles.items() if array is not None},
+        )
 
 
 def _batches(
@@ -90,11 +114,11 @@ def _refit_sparse(
         if (1 - column.missing_rate) * n_sampled < FEW_CELLS
         or (column.levels and PLACEHOLDERS.issuperset(map(level_key, column.levels)))
     }
-    for own, batch in _batches(dataset, rows, list(found)) if found else ():
+    for positions, batch in _batches(dataset, rows, list(found)) if found else ():
         for name, pieces in found.items():
             if sum(len(cells) for cells, _ in pieces) < GATHERED_CELLS:
                 filled = parsing.filled_rows(batch[name], dataset.options)[:GATHERED_CELLS]
-                pieces.append((batch[name].take(filled), dataset.file_rows[own][filled]))
+                pieces.append((batch[name].take(filled), dataset.file_rows[positions][filled]))
 
     def refit(column: Column) -> Column:
         if not any(len(cells) for cells, _ in found.get(column.name, ())):
@@ -113,9 +137,9 @@ def _counted(dataset: Dataset, rows: np.ndarray | None, columns: list[Column]) -
     texts = {column.name: Counter[str]() for column in columns if column.kind == "category"}
     numeric = [column for column in columns if column.kind not in ("category", *LEFT_OUT)]
     n_present = Counter[str]()
-    for own, batch in _batches(dataset, rows):
+    for positions, batch in _batches(dataset, rows):
         for column in numeric:
-            numbers = column.read(batch[column.name], options, rows=dataset.file_rows[own])
+            numbers = column.read(batch[column.name], options, rows=dataset.file_rows[positions])
             n_present[column.name] += len(batch) - int(np.isnan(numbers).sum())
         for name, counts in texts.items():
             if len(counts) <= 2 * MAX_LEVELS:  # Beyond that the column is refused, whatever else it holds.

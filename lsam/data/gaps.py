@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Float
 
-from lsam.config import COLUMN_SHARE, GAP_RATE
 from lsam.data.dataset import Dataset
 from lsam.data.encoding import fit_schema
 from lsam.data.schema import Schema
@@ -17,6 +16,7 @@ from lsam.data.spool import Spool
 from lsam.errors import InputError
 from lsam.plugins import is_plugin, load_plugin
 
+GAP_RATE = COLUMN_SHARE = 0.4  # Appendix A of the paper.
 MECHANISMS = ("none", "mcar", "mar", "mnar", "mar-logistic", "mnar-logistic")
 LOGISTIC_SLOPE = 2.0  # In log-odds of a gap, per standard deviation of its driver.
 Read = Callable[[int], Float[np.ndarray, " row"]]  # A feature's numbers or level codes; NaN is a gap.

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lsam.data.cells import level_key, text_of
-from lsam.data.frames import as_arrow
-from lsam.data.names import listing
 from lsam.data.options import MAX_CLASSES
 from lsam.errors import InputError
+from lsam.files.cells import level_key, text_of
+from lsam.files.frames import as_arrow
+from lsam.files.names import listing
 
 
 def present_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:

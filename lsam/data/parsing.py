@@ -14,11 +14,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lsam.data import cells as rules
-from lsam.data.cells import PLACEHOLDERS, gap_keys, level_key, text_of
-from lsam.data.frames import Cells
-from lsam.data.options import MAX_CELL_CHARACTERS, ReadOptions
+from lsam.data.options import ReadOptions
 from lsam.errors import InputError
+from lsam.files import cells as rules
+from lsam.files.cells import PLACEHOLDERS, gap_keys, level_key, text_of
+from lsam.files.frames import Cells, is_numeric, is_text
+from lsam.files.options import MAX_CELL_CHARACTERS
 
 Floats = np.ndarray | list[float]  # NaN is a gap.
 SAMPLE_ROWS = 500
@@ -31,14 +32,6 @@ class StrayCellError(Exception):
 
     def __init__(self, row: int, text: str) -> None:
         self.row, self.text = row, text
-
-
-def is_text(cells: pa.Array) -> bool:
-    return pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
-
-
-def is_numeric(cells: pa.Array) -> bool:
-    return pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
 
 
 def distinct(cells: pa.Array) -> tuple[list[str], np.ndarray]:

@@ -58,9 +58,22 @@ class Parts:
         else:
             bounds = np.searchsorted(rows, self.starts.astype(rows.dtype))
         for index in np.flatnonzero(np.diff(bounds)).tolist():
-            own = rows[span := slice(bounds[index], bounds[index + 1])]
-            own = np.arange(own.start, own.stop, own.step) if isinstance(own, range) else own
-            yield self.batch(index), span, own - self.starts[index]
+            inside = rows[span := slice(bounds[index], bounds[index + 1])]
+            inside = (
+                np.arange(inside.start, inside.stop, inside.step) if isinstance(inside, range) else inside
+            )
+            yield self.batch(index), span, inside - self.starts[index]
+
+
+class LoadedParts(Parts):
+    """Batches that are in memory already."""
+
+    def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
+        self.batches = list(batches)
+        super().__init__(Path(), list(map(len, self.batches)))
+
+    def batch(self, index: int) -> pa.RecordBatch:
+        return self.batches[index]
 
 
 def part_rows(n_columns: int) -> int:

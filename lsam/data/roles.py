@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lsam.data import parsing
-from lsam.data.cells import gap_keys, level_key, parse_number
 from lsam.data.columns import IN_ORDER, Column, Rows, kind_of
-from lsam.data.frames import as_arrow
 from lsam.data.options import DEFAULT_OPTIONS, ReadOptions
-from lsam.data.schema import Task
 from lsam.errors import InputError
+from lsam.files.cells import gap_keys, level_key, parse_number
+from lsam.files.frames import as_arrow
+from lsam.tasks import TaskName
 
 logger = logging.getLogger(__name__)
 
@@ -72,8 +72,8 @@ def encode_roles(
 
 
 def clean_target(
-    column: Any, name: str, task: Task | None, options: ReadOptions
-) -> tuple[np.ndarray, np.ndarray, Task]:
+    column: Any, name: str, task: TaskName | None, options: ReadOptions
+) -> tuple[np.ndarray, np.ndarray, TaskName]:
     """The labels in a file's target column, a mask of the rows that have one, and the task."""
     cells = as_arrow(column)
     if task is None and pa.types.is_dictionary(cells.type):
@@ -112,7 +112,9 @@ def _is_quantity(name: str, values: np.ndarray) -> bool:
     quantity = bool(len(values) > MAX_GUESSED_CLASSES or np.ptp(values) > 5 * MAX_GUESSED_CLASSES)
     if len(values) <= 10 * MAX_GUESSED_CLASSES:
         taken, other = ("a quantity", "classification") if quantity else ("classes", "regression")
-        logger.warning(f"Took the {len(values)} values of {name!r} as {taken}; --task {other} changes that.")
+        logger.warning(
+            f"Took the {len(values)} values of {name!r} as {taken}; if not, set `task` to {other}."
+        )
     return quantity
 
 

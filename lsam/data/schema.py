@@ -1,25 +1,24 @@
 """The schema: all that is learned from training rows about how to turn a user's table into a `Table`."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
 from lsam.data import labels as labelling
 from lsam.data import parsing
-from lsam.data.columns import IN_ORDER, LEFT_OUT, Column, Rows, fit_columns
-from lsam.data.frames import Frame
-from lsam.data.names import listing, match_columns
-from lsam.data.options import DEFAULT_OPTIONS, ReadOptions
+from lsam.data.columns import IN_ORDER, LEFT_OUT, Column, Rows
+from lsam.data.options import ReadOptions
 from lsam.errors import InputError
+from lsam.files.frames import Frame
+from lsam.files.names import listing, match_columns
 from lsam.table import Table
+from lsam.tasks import TaskName, get_task
 
 logger = logging.getLogger(__name__)
 
-Task = Literal["classification", "regression"]
 LINEAR_RANGE = 3.0  # In units of a column's scale; beyond it, values grow with the logarithm.
 BLOCK_CELLS = 2**16  # Scaled at a time, so that the float64 work stays in the cache.
 
@@ -28,50 +27,10 @@ BLOCK_CELLS = 2**16  # Scaled at a time, so that the float64 work stays in the c
 class Schema:
     columns: tuple[Column, ...]  # Every column given at fit, those left out too.
     named: bool
-    task: Task
+    task: TaskName
     classes: np.ndarray  # Empty for regression.
     options: ReadOptions
     _noted: set[tuple[str, int]] = field(default_factory=set, init=False, repr=False)
-
-    @classmethod
-    def fit(
-        cls,
-        X: Any,
-        y: Any,
-        *,
-        task: Task,
-        categorical: Sequence[str | int] = (),
-        options: ReadOptions = DEFAULT_OPTIONS,
-    ) -> Self:
-        """Type the columns of X. `categorical` holds names or positions of columns of codes."""
-        frame = Frame(X)
-        if not frame.n_rows or not frame.n_columns:
-            raise InputError(f"The table has {frame.n_rows} rows and {frame.n_columns} feature columns.")
-        labels, labelled = labelling.present_labels(y)
-        if len(labelled) != frame.n_rows:
-            raise InputError(
-                f"X and y have inconsistent numbers of samples: {frame.n_rows} and {len(labelled)}."
-            )
-        if not len(labels):
-            raise InputError("No row has a label: the target is empty or NaN throughout.")
-        classes = (
-            labelling.fit_classes(labels) if task == "classification" else labelling.outcomes(labels)[:0]
-        )
-        columns = fit_columns(frame, categorical, options, counted=None if labelled.all() else labelled)
-        return cls.of(columns, named=bool(frame.names), task=task, classes=classes, options=options)
-
-    @classmethod
-    def of(
-        cls, columns: Sequence[Column], *, named: bool, task: Task, classes: np.ndarray, options: ReadOptions
-    ) -> Self:
-        """The schema of newly fitted columns, with a note on those left out."""
-        if all(column.kind in LEFT_OUT for column in columns):
-            names = listing([column.name for column in columns])
-            raise InputError(f"No feature is left: {names} hold only identifiers or free text.")
-        for kind, what in LEFT_OUT.items():
-            if left_out := [column.name for column in columns if column.kind == kind]:
-                logger.warning(f"Left out as {what}: {listing(left_out)}. --categorical keeps a column.")
-        return cls(columns=tuple(columns), named=named, task=task, classes=classes, options=options)
 
     @cached_property
     def used(self) -> tuple[Column, ...]:
@@ -94,15 +53,16 @@ class Schema:
         for start in range(0, len(raw), step):
             block = slice(start, start + step)
             values[block], observed[block] = self._scale(raw[block], rows[block])
-        return Table(values=values, observed=observed, n_levels=self.n_levels, n_classes=len(self.classes))
+        n_classes = len(self.classes)
+        return Table(
+            values=values, observed=observed, n_levels=self.n_levels, task=self.task, n_classes=n_classes
+        )
 
     def encode_labels(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
         """Class codes or outcomes for every row (0 where there is no label), and which rows have one."""
         present, labelled = labelling.present_labels(y)
-        if self.task == "classification":
-            known = labelling.class_codes(present, self.classes)
-        else:
-            known = labelling.outcomes(present)
+        has_classes = get_task(self.task).has_classes
+        known = labelling.class_codes(present, self.classes) if has_classes else labelling.outcomes(present)
         labels = np.zeros(len(labelled), known.dtype)
         labels[labelled] = known
         return labels, labelled
@@ -156,7 +116,7 @@ class Schema:
             return frame.data
         cells = frame.columns(positions)
         numbers = [
-            own if column.kind == "number" else () for column, own in zip(self.used, cells, strict=True)
+            texts if column.kind == "number" else () for column, texts in zip(self.used, cells, strict=True)
         ]
         marks = parsing.decimal_marks(numbers, self.options)
         raw = np.empty((len(cells), frame.n_rows))

@@ -44,8 +44,8 @@ class ShardedArray:
 
     def _read(self, rows: np.ndarray | range) -> np.ndarray:
         result = np.empty((len(rows), *self.shape[1:]), self.dtype)
-        for batch, span, own in self.parts.locate(rows):
-            self._view(batch).take(own, axis=0, out=result[span], mode="clip")  # "raise" would buffer.
+        for batch, span, places in self.parts.locate(rows):
+            self._view(batch).take(places, axis=0, out=result[span], mode="clip")  # "raise" would buffer.
         return result
 
     def _view(self, batch: pa.RecordBatch) -> np.ndarray:
@@ -61,7 +61,7 @@ def write_shards(tables: Table | Iterable[Table], folder: Path, rows_per_shard: 
 
     def batches(about: dict[str, Any]) -> Iterator[pa.RecordBatch]:
         for table in [tables] if isinstance(tables, Table) else tables:
-            about.update(n_levels=table.n_levels, n_classes=table.n_classes)
+            about.update(n_levels=table.n_levels, task=table.task, n_classes=table.n_classes)
             step = rows_per_shard or part_rows(table.n_features)
             for start in range(0, max(len(table), 1), step):
                 yield _to_batch(table.take(slice(start, start + step)))
@@ -79,7 +79,8 @@ def read_shards(folder: Path) -> Table:
     lazy = ("values", "observed") if len(parts) * len(about["n_levels"]) > MAX_LOADED_CELLS else ()
     stored = {name: ShardedArray(parts, name) for name in parts.batch(0).schema.names}
     arrays: dict[str, Any] = {name: array if name in lazy else array[:] for name, array in stored.items()}
-    return Table(n_levels=tuple(about["n_levels"]), n_classes=about["n_classes"], **arrays)
+    task = about.get("task", "classification" if about["n_classes"] else "regression")  # 0.2.0 wrote none.
+    return Table(n_levels=tuple(about["n_levels"]), task=task, n_classes=about["n_classes"], **arrays)
 
 
 def _to_batch(table: Table) -> pa.RecordBatch:

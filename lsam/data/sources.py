@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from lsam.data.dataset import Dataset
-from lsam.data.files import read_batches
-from lsam.data.names import find_column, listing, name_key
 from lsam.data.options import ReadOptions
 from lsam.data.roles import clean_target, encode_groups, encode_times, encode_weights
-from lsam.data.schema import Task
 from lsam.data.spool import Spool
 from lsam.errors import InputError
-from lsam.store import localize
+from lsam.files.formats import read_batches
+from lsam.files.names import find_column, listing, name_key
+from lsam.storage import localize
+from lsam.tasks import TaskName
 
 logger = logging.getLogger(__name__)
 
@@ -30,22 +30,13 @@ class Source:
 
     location: str  # A path, a URI, `sklearn:NAME` or `openml:ID`.
     target: str | None = None
-    task: Task | None = None  # None goes by the target's values.
+    task: TaskName | None = None  # None goes by the target's values.
     groups: str | None = None
     time: str | None = None
     weight: str | None = None
     drop: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     options: ReadOptions = field(default_factory=ReadOptions)
-
-    def roles(self, dataset: Dataset) -> dict[str, str | None]:
-        """The columns that a model looks for again when it is evaluated."""
-        return {
-            "target": dataset.target_name,
-            "groups": self.groups,
-            "time": self.time,
-            "weight": self.weight,
-        }
 
 
 def load_dataset(source: Source, *, expect: Sequence[str] = ()) -> Dataset:
@@ -60,9 +51,7 @@ def _load(source: Source, expect: Sequence[str]) -> Dataset:
     first = next(batches)
     names, options = first.column_names, source.options
     if not (source.target or name_key(default_target) in map(name_key, names)):
-        raise InputError(
-            f"{source.location} needs --target: name the column to predict among {listing(names)}."
-        )
+        raise InputError(f"{source.location} needs `y`: name the column to predict among {listing(names)}.")
     target = find_column(names, source.target or default_target)
     groups, time, weight = (
         role and find_column(names, role) for role in (source.groups, source.time, source.weight)
@@ -73,13 +62,15 @@ def _load(source: Source, expect: Sequence[str]) -> Dataset:
     others = {target, groups, time, weight, *ignored, *(find_column(names, column) for column in source.drop)}
     features = [column for column in names if column not in others]
     if not features:
-        raise InputError(f"{source.location} has no column to predict {target!r} from; check --separator.")
+        raise InputError(
+            f"{source.location} has no column to predict {target!r} from; check `read_options['separator']`."
+        )
 
     spool, table = _spool(chain([first], batches), features, {target, groups, time, weight})
     task = source.task or ("classification" if target in categorical else None)
     labels, labelled, task = clean_target(table[target], target, task, options)
     if not labelled.any():
-        raise InputError(f"{source.location} has no label in column {target!r}; check --target.")
+        raise InputError(f"{source.location} has no label in column {target!r}; check `y`.")
     if not labelled.all():
         logger.warning(f"Left out {(~labelled).sum():,} of {len(table):,} rows, which have no {target!r}.")
         table = table.filter(labelled)
@@ -94,6 +85,7 @@ def _load(source: Source, expect: Sequence[str]) -> Dataset:
         categorical=tuple(column for column in categorical if column not in others),
         options=options,
         file_rows=rows,
+        roles={"target": target, "groups": groups, "time": time, "weight": weight},
         groups=encode_groups(table[groups], options) if groups else None,
         times=encode_times(table[time], options, time, rows) if time else None,
         weights=encode_weights(table[weight], options, weight, rows) if weight else None,
@@ -107,9 +99,11 @@ def _spool(
     kept = []
 
     def divide(batch: pa.Table) -> pa.Table:
-        own = batch.select([name for name in batch.column_names if name in roles])
+        chosen = batch.select([name for name in batch.column_names if name in roles])
         # A copy, since a view may keep the reader's buffer of all columns alive.
-        kept.append(pa.table([pa.concat_arrays(column.chunks) for column in own.columns], own.column_names))
+        kept.append(
+            pa.table([pa.concat_arrays(column.chunks) for column in chosen.columns], chosen.column_names)
+        )
         return batch.select(features)
 
     return Spool.of(map(divide, batches)), pa.concat_tables(kept)
@@ -121,7 +115,7 @@ def open_source(source: Source, expect: Sequence[str]) -> tuple[str, Iterator[pa
     if scheme == "sklearn":
         return key, iter([_read_bundled(key)]), "target", []
     if scheme == "openml":
-        from lsam.data.openml_source import read_openml
+        from lsam.files.openml_source import read_openml
 
         name, table, target, ignored = read_openml(key)
         return name, iter([table]), target, ignored

@@ -7,7 +7,7 @@ from lsam.table import Split, Table
 
 N_FOLDS = 5
 MAX_CROSS_VALIDATED = 100_000  # Past this many rows, one held-out set judges as well as five.
-MAX_HELD = 50_000
+MAX_VALIDATION_ROWS = 50_000
 
 
 def make_folds(table: Table, n_folds: int, seed: int) -> list[Split]:
@@ -29,7 +29,7 @@ def validation_splits(table: Table, n_folds: int, seed: int) -> list[Split]:
         raise InputError(f"The table has {len(table)} sample to train on; a fit needs at least 2.")
     if n_folds > 1:
         return make_folds(table, n_folds, seed)
-    n_parts = max(5, len(table) // MAX_HELD)
+    n_parts = max(5, len(table) // MAX_VALIDATION_ROWS)
     if table.times is not None:
         return _forward_folds(table.times, table.groups, 1, share=1 / n_parts)
     fold = _assign(table, n_parts, np.random.default_rng(seed))
@@ -41,15 +41,15 @@ def blend_splits(table: Table, n_models: int, n_folds: int, seed: int) -> list[t
     seeds = np.random.SeedSequence(seed).generate_state(n_models).tolist()
     first = validation_splits(table, n_folds, seeds[0])
     # Where the folds cover the table, each model can have its own: the members then differ more.
-    covers = sum(len(split.held) for split in first) == len(table)
+    covers = sum(len(split.validation) for split in first) == len(table)
     return [
-        (validation_splits(table, n_folds, own) if covers and own != seeds[0] else first, own)
-        for own in seeds
+        (validation_splits(table, n_folds, seed) if covers and seed != seeds[0] else first, seed)
+        for seed in seeds
     ]
 
 
-def _split(train: np.ndarray, held: np.ndarray) -> Split:
-    return Split(np.flatnonzero(train).astype(np.int32), np.flatnonzero(held).astype(np.int32))
+def _split(train: np.ndarray, validation: np.ndarray) -> Split:
+    return Split(np.flatnonzero(train).astype(np.int32), np.flatnonzero(validation).astype(np.int32))
 
 
 def _assign(table: Table, n_folds: int, rng: np.random.Generator) -> np.ndarray:
@@ -85,18 +85,18 @@ def _forward_folds(
     starts = np.unique(np.maximum(starts, times[times > times.min()].min()))
     splits: list[Split] = []
     for start, end in zip(starts, [*starts[1:], np.inf], strict=True):
-        train, held = times < start, (times >= start) & (times < end)
+        train, validation = times < start, (times >= start) & (times < end)
         if groups is not None:
-            train &= ~_separate(groups, train, held, len(splits))
-            held &= ~np.isin(groups, groups[train])
-        if train.any() and held.any():
-            splits.append(_split(train, held))
+            train &= ~_separate(groups, train, validation, len(splits))
+            validation &= ~np.isin(groups, groups[train])
+        if train.any() and validation.any():
+            splits.append(_split(train, validation))
     if not splits:
         raise InputError("No later rows are left once groups are kept apart; leave out the time or groups.")
     return splits
 
 
-def _separate(groups: np.ndarray, train: np.ndarray, held: np.ndarray, seed: int) -> np.ndarray:
+def _separate(groups: np.ndarray, train: np.ndarray, validation: np.ndarray, seed: int) -> np.ndarray:
     """The rows of the groups that go to the held-out side: a fifth of those that span the cut."""
-    spanning = np.intersect1d(groups[train], groups[held])
+    spanning = np.intersect1d(groups[train], groups[validation])
     return np.isin(groups, np.random.default_rng(seed).permutation(spanning)[::5])

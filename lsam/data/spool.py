@@ -1,4 +1,4 @@
-"""Feature columns as their source gave them, kept on disk and read a batch at a time."""
+"""Feature columns as their source gave them, read a batch at a time."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lsam import storage
-from lsam.data.frames import Frame, as_arrow
-from lsam.data.parts import Parts, part_rows
+from lsam.data.parts import LoadedParts, Parts, part_rows
+from lsam.files.frames import Frame, as_arrow
 
 
 class Spool:
@@ -26,6 +26,10 @@ class Spool:
         """Keep these rows, one at least, in a temporary folder for as long as the result lives."""
         return cls(Parts.temporary(_even_batches(tables)))
 
+    @classmethod
+    def in_memory(cls, table: pa.Table) -> Self:
+        return cls(LoadedParts(_even_batches([table])))
+
     def __len__(self) -> int:
         return len(self.parts)
 
@@ -33,9 +37,9 @@ class Spool:
         self, rows: np.ndarray | None = None, names: Sequence[str] | None = None
     ) -> Iterator[tuple[slice, pa.RecordBatch]]:
         """The sorted `rows` or all, as batches with their spans in `rows`."""
-        for batch, span, own in self.parts.locate(range(len(self)) if rows is None else rows):
+        for batch, span, places in self.parts.locate(range(len(self)) if rows is None else rows):
             batch = batch if names is None else batch.select(names)
-            yield span, batch if rows is None else batch.take(own)
+            yield span, batch if rows is None else batch.take(places)
 
     def read(self, rows: np.ndarray | None = None) -> pa.Table:
         """The sorted `rows` or all, in memory."""
@@ -57,7 +61,7 @@ def content_digest(batches: Iterable[pa.RecordBatch]) -> str:
             kind = "levels" if pa.types.is_dictionary(cells.type) else str(cells.type).removeprefix("large_")
             for index, stream in enumerate(_streams(cells)):
                 hashes.setdefault((name, kind, index), hashlib.sha256()).update(stream.data)
-    return storage.digest([(key, own.hexdigest()) for key, own in hashes.items()])
+    return storage.digest([(key, hashed.hexdigest()) for key, hashed in hashes.items()])
 
 
 def _streams(cells: pa.Array) -> list[np.ndarray]:

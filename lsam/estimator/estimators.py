@@ -1,10 +1,10 @@
 """The scikit-learn estimators."""
 
 import json
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
+from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -19,25 +19,25 @@ from sklearn.base import (
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
-from lsam.config import resolve_settings
+from lsam.data.arrays import as_dataset
+from lsam.data.dataset import Dataset
 from lsam.data.options import ReadOptions
-from lsam.data.roles import encode_roles
-from lsam.data.schema import Schema, Task
+from lsam.data.sources import Source, load_dataset
 from lsam.errors import InputError
-from lsam.estimator.fitting import fit_ensemble
+from lsam.estimator.fitting import fit_predictor
 from lsam.estimator.predictor import Predictor
-
-logger = logging.getLogger(__name__)
+from lsam.presets import Settings, resolve_settings
+from lsam.tasks import TaskName
 
 
 class _LSAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    _task: ClassVar[Task]
+    _task: ClassVar[TaskName]
 
     def __init__(
         self,
         preset: str = "default",
         *,
-        settings: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+        settings: Settings = None,
         n_folds: int | None = None,
         categorical: Sequence[str | int] | None = None,
         read_options: Mapping[str, Any] | None = None,
@@ -51,34 +51,38 @@ class _LSAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, times: Any = None) -> Self:
-        """Fit on a NumPy, pandas, Polars or Arrow table, gaps and all.
+        """Fit on a NumPy, pandas, Polars or Arrow table, gaps and all, or on the path of a file.
 
+        With a path, the other arguments are names of columns, and the file is never loaded whole.
         Rows with the same value in `groups` stay on one side of every split. With `times`, a member is
-        judged only on rows later than those it trained on. Rows without a label are left out.
+        validated only on rows later than those it trained on. Rows without a label are left out.
         """
-        settings = resolve_settings(self.preset, self.settings)
+        resolve_settings(self.preset, self.settings)  # Refuses a bad setting before a large table is read.
         if self.n_folds is not None and not (isinstance(self.n_folds, Integral) and self.n_folds >= 1):
-            raise InputError(f"n_folds must be None or at least 1, not {self.n_folds!r}.")
+            raise InputError(f"`n_folds` must be None or at least 1, not {self.n_folds!r}.")
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        options = ReadOptions(**self.read_options or {})
-        declared = [] if self.categorical is None else np.array(self.categorical, object, ndmin=1).tolist()
-        schema = Schema.fit(X, y, task=self._task, categorical=declared, options=options)
-        labels, labelled = schema.encode_labels(y)
-        roles = encode_roles(len(labels), options, sample_weight, groups, times)
-        table = replace(schema.encode(X), labels=labels, **roles)
-        if not labelled.all():
-            logger.warning(f"Left out {(~labelled).sum():,} of {len(table):,} rows, which have no label.")
-            table = table.take(labelled)
-
         given = self.random_state
         seed = int(given if isinstance(given, Integral) else check_random_state(given).randint(2**31))
+        declared = [] if self.categorical is None else np.array(self.categorical, object, ndmin=1).tolist()
+        dataset = self._dataset(X, y, declared, sample_weight=sample_weight, groups=groups, times=times)
+        predictor = fit_predictor(dataset, self.preset, self.settings, n_folds=self.n_folds, seed=seed)
         # As JSON holds them, so that a model can always be saved.
         parameters = self.get_params(deep=False) | {"random_state": seed, "categorical": declared or None}
         plain = json.loads(json.dumps(parameters, default=lambda value: np.asarray(value).tolist()))
-        target = y.name if isinstance(getattr(y, "name", None), str) else None
-        ensemble = fit_ensemble(table, settings, seed=seed, n_folds=self.n_folds)
-        return self._adopt(Predictor(schema, ensemble, {"target": target}, plain))
+        return self._adopt(replace(predictor, parameters=plain))
+
+    def _dataset(self, X: Any, y: Any, categorical: list[Any], **roles: Any) -> Dataset:
+        options = ReadOptions(**self.read_options or {})
+        if not isinstance(X, str | PathLike):
+            return as_dataset(X, y, self._task, categorical, options, **roles)
+        for argument, name in [("y", y), *roles.items(), *(("categorical", name) for name in categorical)]:
+            if not isinstance(name, str | None):
+                raise InputError(
+                    f"X is a path, so `{argument}` must name a column, not be a {type(name).__name__}."
+                )
+        columns = y, self._task, roles["groups"], roles["times"], roles["sample_weight"]
+        return load_dataset(Source(str(X), *columns, categorical=tuple(categorical), options=options))
 
     def transform(self, X: Any) -> np.ndarray:
         """The latent z of each row, from the first member of the weightiest setting."""
@@ -98,14 +102,14 @@ class _LSAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         schema, ensemble = predictor.schema, predictor.ensemble
         self.predictor_ = predictor
         self.n_features_in_ = len(schema.columns)
-        self._n_features_out = ensemble.parts[ensemble.leader].architecture.d_model
+        self._n_features_out = ensemble.leader.network.d_model
         self.validation_scores_ = ensemble.scores
         learned = dict(zip(schema.features, ensemble.drop_probabilities(len(schema.features)), strict=True))
         self.drop_probabilities_ = np.array([learned.get(column.name, 1.0) for column in schema.columns])
         self.__dict__.pop("feature_names_in_", None)
         if schema.named:
             self.feature_names_in_ = np.array([column.name for column in schema.columns], object)
-        if schema.task == "classification":
+        if ensemble.task.has_classes:
             self.classes_ = schema.classes
         return self
 
@@ -131,7 +135,8 @@ class LSAMClassifier(ClassifierMixin, _LSAM):
     categorical : list of names or positions, optional
         Columns of numbers that are codes. Text and declared categories need no mention.
     read_options : dict, optional
-        How to read cells: `missing` (more codes for a gap), `decimal` and `day_first`.
+        How to read cells: `missing` (more codes for a gap), `decimal` and `day_first`. For a file, also
+        `encoding`, `separator`, `header` and `sheet`.
     random_state : int, RandomState or None
         Fixes the splits, the initial weights and the dropout.
 
@@ -165,5 +170,5 @@ class LSAMRegressor(RegressorMixin, _LSAM):
 def load(path: str | Path) -> LSAMClassifier | LSAMRegressor:
     """Open a model that `save`, `lsam fit` or `lsam tune` wrote."""
     predictor = Predictor.load(path)
-    kind = LSAMClassifier if predictor.schema.task == "classification" else LSAMRegressor
+    kind = LSAMClassifier if predictor.ensemble.task.has_classes else LSAMRegressor
     return kind(**predictor.parameters)._adopt(predictor)

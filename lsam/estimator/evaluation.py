@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from lsam import metrics
-from lsam.data.names import listing
 from lsam.data.schema import Schema
 from lsam.estimator.labelled import encode_labelled, positive_class, predictor_of
 from lsam.estimator.predictor import Predictor
 from lsam.estimator.uncertainty import Estimate, bootstrap, effective_size, group_codes, mean_estimate
+from lsam.files.names import listing
 from lsam.table import Table
+from lsam.tasks import Task
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ def evaluate(
 
 def evaluate_table(predictor: Predictor, table: Table, positive: Any = None) -> Evaluation:
     code, classes = positive_class(predictor, positive), predictor.schema.classes.tolist()
-    table, outcome = table.weighted(), predictor.ensemble.outcome
+    table, task = table.weighted(), predictor.ensemble.task
     n_groups = int(group_codes(table).max() + 1)
     if classes and (table.y == table.y[0]).all():
         logger.warning(f"Every row is of class {classes[table.y[0]]!r}, so AUROC and AUPRC are undefined.")
@@ -79,11 +79,11 @@ def evaluate_table(predictor: Predictor, table: Table, positive: Any = None) -> 
         logger.warning(f"Intervals from so few independent rows or groups ({n_groups}) are too narrow.")
 
     predictions = predictor.ensemble.predict(table)
-    score = _scorer(predictions, table.y, code)
+    score = _scorer(task, predictions, table.y, code)
     estimates = bootstrap(lambda weights: np.array([*score(weights).values()]), table)
-    uninformed = outcome.predictions(np.zeros((len(table), len(outcome.base))))
-    baseline = _scorer(uninformed, table.y, code)(table.row_weights)
-    overall, *calibration = _calibration(predictions, table.without_features(), code)
+    uninformed = task.predictions(np.zeros((len(table), len(task.base))))
+    baseline = _scorer(task, uninformed, table.y, code)(table.row_weights)
+    overall, *calibration = _calibration(task, predictions, table.without_features(), code)
     return Evaluation(
         n_rows=len(table),
         n_groups=n_groups,
@@ -92,23 +92,23 @@ def evaluate_table(predictor: Predictor, table: Table, positive: Any = None) -> 
         baseline=baseline,
         overall=overall,
         calibration=calibration,
-        by_missing=_by_missing(predictions, table, code),
+        by_missing=_by_missing(task, predictions, table, code),
         shifts=_shifts(predictor.schema, table),
     )
 
 
 def _scorer(
-    predictions: np.ndarray, labels: np.ndarray, positive: int | None
+    task: Task, predictions: np.ndarray, labels: np.ndarray, positive: int | None
 ) -> Callable[[np.ndarray], dict[str, float]]:
     """Every score as a function of the row weights. With no positive class, rankings average the classes'."""
-    plain = metrics.scorer(predictions, labels)
-    if predictions.ndim == 1:
+    plain = task.scorer(predictions, labels)
+    if not task.has_classes:
         return plain
     codes = np.unique(labels).tolist() if positive is None else [positive]
     rankings = [_ranking(predictions[:, code], np.flatnonzero(labels == code)) for code in codes]
 
     def score(weights: np.ndarray) -> dict[str, float]:
-        areas = [own for ranking in rankings if (own := _areas(*ranking, weights))]
+        areas = [area for ranking in rankings if (area := _areas(*ranking, weights))]
         auroc, auprc = np.mean(areas or [(np.nan, np.nan)], axis=0).tolist()
         return plain(weights) | {"auroc": auroc, "auprc": auprc}
 
@@ -136,10 +136,12 @@ def _areas(
     return (misses * (found - hits / 2)).sum() / found[-1] / false[-1], (hits * precision).sum() / found[-1]
 
 
-def _calibration(predictions: np.ndarray, table: Table, positive: int | None) -> list[CalibrationBin]:
+def _calibration(
+    task: Task, predictions: np.ndarray, table: Table, positive: int | None
+) -> list[CalibrationBin]:
     """All rows together, then bins in rising order. With no positive class, of each row's likeliest."""
     predicted, observed, mass = predictions, table.y, table.row_weights.astype(float)
-    if table.n_classes:
+    if task.has_classes:
         codes = predictions.argmax(axis=1) if positive is None else np.full(len(table), positive)
         predicted, observed = predictions[np.arange(len(table)), codes], table.y == codes
         # Deciles of a rare outcome would give nine bins with hardly an event, and one with all of them.
@@ -156,14 +158,14 @@ def _calibration(predictions: np.ndarray, table: Table, positive: int | None) ->
     ]
 
 
-def _by_missing(predictions: np.ndarray, table: Table, positive: int | None) -> list[MissingBand]:
+def _by_missing(task: Task, predictions: np.ndarray, table: Table, positive: int | None) -> list[MissingBand]:
     shares = table.missing_shares(1)
     return [
         MissingBand(
             float(shares[rows].min()),
             float(shares[rows].max()),
             len(rows),
-            _scorer(predictions[rows], table.y[rows], positive)(table.row_weights[rows]),
+            _scorer(task, predictions[rows], table.y[rows], positive)(table.row_weights[rows]),
         )
         for rows in _bins(shares, np.quantile(shares, [0.25, 0.5, 0.75], method="lower"))
     ]
@@ -172,7 +174,7 @@ def _by_missing(predictions: np.ndarray, table: Table, positive: int | None) -> 
 def _bins(values: np.ndarray, edges: np.ndarray) -> list[np.ndarray]:
     """The rows in each bin that has any. Equal values share a bin."""
     bins = np.searchsorted(edges, values)
-    return [np.flatnonzero(bins == own) for own in np.unique(bins)]
+    return [np.flatnonzero(bins == index) for index in np.unique(bins)]
 
 
 def _shifts(schema: Schema, table: Table) -> list[MissingShift]:

@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
-from lsam import metrics
-from lsam.data.names import find_column
 from lsam.errors import InputError
 from lsam.estimator.ensemble import Ensemble
 from lsam.estimator.labelled import encode_labelled, positive_class, predictor_of
 from lsam.estimator.neighbours import plausible_values
 from lsam.estimator.predictor import Predictor
 from lsam.estimator.uncertainty import Estimate, bootstrap
+from lsam.files.names import find_column
 from lsam.table import Table
 
 Panels = Mapping[str, Sequence[str]]
@@ -106,17 +105,19 @@ def table_importance(
         subsets[index, hidden] = False
     by_subset = np.empty((len(subsets), len(table)))
     for row, predictions in enumerate(ensemble.predict_subsets(table, subsets)):
-        by_subset[:, row] = metrics.row_losses(predictions, np.full(len(subsets), table.y[row]))
+        by_subset[:, row] = ensemble.task.row_losses(predictions, np.full(len(subsets), table.y[row]))
         on_progress((row + 1) / len(table))
     losses, increases = by_subset[-1], by_subset[:-1] - by_subset[-1]
     estimates = bootstrap(lambda weights: increases @ weights / weights.sum(), table)
     found = [
-        Reliance(name, tuple(names[i] for i in at), own, float(drop[at].mean()), float(missing[at].mean()))
-        for (name, at), own in zip(sets, estimates, strict=True)
+        Reliance(
+            name, tuple(names[i] for i in at), estimate, float(drop[at].mean()), float(missing[at].mean())
+        )
+        for (name, at), estimate in zip(sets, estimates, strict=True)
     ]
     alone, together = (
-        sorted(own, key=lambda reliance: -reliance.increase.value)
-        for own in (found[: len(names)], found[len(names) :])
+        sorted(part, key=lambda reliance: -reliance.increase.value)
+        for part in (found[: len(names)], found[len(names) :])
     )
     loss = float(np.average(losses, weights=table.row_weights))
     return Importance(n_rows=len(table), loss=loss, features=alone, panels=together)
@@ -141,7 +142,7 @@ def explain_row(
     effects = _shapley(
         lambda subsets: next(ensemble.predict_subsets(one, subsets)), players, len(observed) + 1
     )
-    if code is None and table.n_classes:
+    if code is None and ensemble.task.has_classes:
         code = int(effects[1].argmax())
 
     def of_interest(predictions: np.ndarray) -> np.ndarray:
@@ -150,7 +151,7 @@ def explain_row(
     (baseline, prediction, shares), measurements = map(of_interest, effects), []
     for at, after in _measured(ensemble, one, plausible_values(one, others)):
         low, high = np.percentile(of_interest(after), [5, 95]).tolist()
-        measurements.append(Measurement(names[at], _gain(after), low, high))
+        measurements.append(Measurement(names[at], ensemble.task.gain(after), low, high))
     return RowExplanation(
         label=None if code is None else predictor.schema.classes.tolist()[code],
         prediction=float(prediction),
@@ -213,11 +214,3 @@ def _measured(
         table.values[cells], table.observed[cells] = np.concatenate(values), True
         predictions = ensemble.predict(table)
         yield from ((at, predictions[columns == at]) for at in some)
-
-
-def _gain(predictions: np.ndarray) -> float:
-    """Taken about the predictions' own mean, so a result that can be foreseen is worth nothing."""
-    if predictions.ndim == 1:
-        return float(predictions.var())
-    ratios = (predictions + metrics.TINY) / (predictions.mean(axis=0) + metrics.TINY)
-    return float((predictions * np.log(ratios)).sum(axis=1).mean())

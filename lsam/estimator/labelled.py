@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from lsam.data.cells import level_key, text_of
 from lsam.data.labels import class_codes, present_labels
-from lsam.data.names import listing
 from lsam.data.roles import encode_roles
 from lsam.data.schema import Schema
 from lsam.errors import InputError
 from lsam.estimator.predictor import Predictor
+from lsam.files.cells import level_key, text_of
+from lsam.files.names import listing
 from lsam.table import Table
+from lsam.tasks import get_task
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ def encode_labelled(schema: Schema, X: Any, y: Any, groups: Any = None, sample_w
 
 def known_rows(schema: Schema, labels: np.ndarray) -> np.ndarray:
     """The positions of the labels that the model can predict, with a note about the others."""
-    if schema.task == "regression":
+    if not get_task(schema.task).has_classes:
         return np.arange(len(labels))
     found, positions = np.unique(labels, return_inverse=True)
     known = np.array([_class_code(schema, label) is not None for label in found.tolist()])
@@ -70,10 +71,10 @@ def positive_class(predictor: Predictor, label: Any = None) -> int | None:
         return code
     if len(classes) != 2:
         return None
-    says_yes = [level_key(text_of(own)) in AFFIRMATIVE for own in classes]
+    says_yes = [level_key(text_of(name)) in AFFIRMATIVE for name in classes]
     if says_yes.count(True) == 1 and classes != [1, 2]:
         return says_yes.index(True)
-    return int(predictor.ensemble.outcome.base.argmin())
+    return int(predictor.ensemble.task.base.argmin())
 
 
 def _class_code(schema: Schema, label: Any) -> int | None:

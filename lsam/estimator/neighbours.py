@@ -21,9 +21,9 @@ def plausible_values(row: Table, pool: Table) -> dict[int, np.ndarray]:
     bins, distances = np.zeros(pool.values.shape, int), np.zeros(pool.values.shape)
     for at in np.flatnonzero(pool.observed.any(axis=0)).tolist():
         has = pool.observed[:, at]
-        bins[has, at], own = _compare(pool.values[has, at], row.values[0, at], pool.n_levels[at] > 0)
-        distances[:, at] = own.mean()  # What to expect where a row has a gap.
-        distances[has, at] = own
+        bins[has, at], squares = _compare(pool.values[has, at], row.values[0, at], pool.n_levels[at] > 0)
+        distances[:, at] = squares.mean()  # What to expect where a row has a gap.
+        distances[has, at] = squares
 
     values = {}
     for at in np.flatnonzero(~row.observed[0]).tolist():
@@ -40,11 +40,11 @@ def plausible_values(row: Table, pool: Table) -> dict[int, np.ndarray]:
     return values
 
 
-def _compare(values: np.ndarray, own: float, is_category: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Each value's bin, and its squared distance from `own` on a scale where the variance is about 1."""
+def _compare(values: np.ndarray, value: float, is_category: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each value's bin, and its squared distance from `value` on a scale where the variance is about 1."""
     if is_category:
-        return np.minimum(values, N_BINS - 1), 2.0 * (values != own)
-    ordered, both = np.sort(values), np.append(values, own)
+        return np.minimum(values, N_BINS - 1), 2.0 * (values != value)
+    ordered, both = np.sort(values), np.append(values, value)
     ranks = (ordered.searchsorted(both, "left") + ordered.searchsorted(both, "right")) / (2 * len(values))
     return ranks[:-1] * N_BINS, 12 * (ranks[:-1] - ranks[-1]) ** 2
 
@@ -58,10 +58,10 @@ def _information(
     counts = np.bincount(cells[observed], minlength=n_features * N_BINS**2).reshape(-1, N_BINS, N_BINS)
     total = np.maximum(counts.sum(axis=(1, 2)), 1)
 
-    def entropy(own: np.ndarray) -> np.ndarray:  # With the Miller-Madow correction.
-        shares = own / total[:, None]
-        plain = -(shares * np.log(np.where(own, shares, 1))).sum(axis=1)
-        return plain + np.maximum(np.count_nonzero(own, axis=1) - 1, 0) / (2 * total)
+    def entropy(cells: np.ndarray) -> np.ndarray:  # With the Miller-Madow correction.
+        shares = cells / total[:, None]
+        plain = -(shares * np.log(np.where(cells, shares, 1))).sum(axis=1)
+        return plain + np.maximum(np.count_nonzero(cells, axis=1) - 1, 0) / (2 * total)
 
     joint = entropy(counts.reshape(-1, N_BINS**2))
     return np.maximum(entropy(counts.sum(axis=1)) + entropy(counts.sum(axis=2)) - joint, 0)

@@ -2,26 +2,28 @@
 
 import hashlib
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from lsam import storage
-from lsam.config import MODEL_FILE, Setting
+from lsam.config import MODEL_FILE
 from lsam.data.columns import IN_ORDER
 from lsam.data.schema import Schema
 from lsam.errors import InputError
 from lsam.estimator.blend import Blend
 from lsam.estimator.ensemble import Ensemble, Fitted
-from lsam.model.architecture import Architecture
-from lsam.outcome import Outcome
-from lsam.store import local_output, localize
-from lsam.training import checkpoint
+from lsam.model import pooling, transformer
+from lsam.model.network import get_network
+from lsam.storage import local_output, localize
+from lsam.tasks import get_task
+from lsam.training import archive
 
-FORMAT, VERSION = "lsam-model", 1
+FORMAT, VERSION = "lsam-model", 2
 WEIGHTS = "weights.zip"
+VERSION_1_NETWORKS: dict[str, Any] = {"default": pooling.Pooling, "paper": transformer.Transformer}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,18 +41,18 @@ class Predictor:
     def save(self, path: str | Path) -> None:
         path, ensemble = check_destination(path), self.ensemble
         arrays = {
-            str(i): {"weights": p.weights, "constants": p.constants} for i, p in enumerate(ensemble.parts)
+            str(i): {"weights": p.params, "constants": p.constants} for i, p in enumerate(ensemble.parts)
         }
-        weights = checkpoint.to_bytes(arrays)
+        weights = archive.to_bytes(arrays)
         description = {
             "roles": self.roles,
             "parameters": self.parameters,
             "scores": ensemble.scores,
             "parts": [
-                {"setting": asdict(part.setting), "architecture": asdict(part.architecture)}
+                {"setting": part.setting, "network": part.network.name, "fields": asdict(part.network)}
                 for part in ensemble.parts
             ],
-            "outcome": _listed(ensemble.outcome),
+            "link": _listed(ensemble.task),
             "blend": _listed(ensemble.blend),
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
             "schema": self.schema.to_json(),
@@ -69,14 +71,34 @@ class Predictor:
         saved, weights = storage.read_json(path / MODEL_FILE, FORMAT, VERSION), (path / WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != saved["weights_sha256"]:
             raise InputError(f"{path / WEIGHTS} is truncated, altered or another model's; copy it again.")
-        arrays = checkpoint.from_bytes(weights, str(path / WEIGHTS))
+        arrays = archive.from_bytes(weights, str(path / WEIGHTS))
+        if saved["version"] == 1:
+            saved = _from_version_1(saved)
         parts = tuple(
-            Fitted(Setting(**part["setting"]), Architecture(**part["architecture"]), **arrays[str(index)])
-            for index, part in enumerate(saved["parts"])
+            Fitted(
+                part["setting"],
+                get_network(part["network"])(**part["fields"]),
+                trees["weights"],
+                trees["constants"],
+            )
+            for part, trees in ((part, arrays[str(index)]) for index, part in enumerate(saved["parts"]))
         )
-        outcome, blend = Outcome(**_arrays(saved["outcome"])), Blend(**_arrays(saved["blend"]))
-        ensemble = Ensemble(parts, outcome, blend, saved["scores"])
-        return cls(Schema.from_json(saved["schema"]), ensemble, saved["roles"], saved["parameters"])
+        schema = Schema.from_json(saved["schema"])
+        task, blend = get_task(schema.task)(**_arrays(saved["link"])), Blend(**_arrays(saved["blend"]))
+        return cls(schema, Ensemble(parts, task, blend, saved["scores"]), saved["roles"], saved["parameters"])
+
+
+def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 named a part's preset in place of its network, and gave all networks the same fields."""
+    for part in saved["parts"]:
+        sizes = part["architecture"]
+        network = VERSION_1_NETWORKS[sizes["preset"]]
+        part["network"], part["fields"] = (
+            network.name,
+            {f.name: sizes[f.name] for f in fields(network) if f.name in sizes},
+        )
+    saved["blend"]["inverse_temperatures"] = saved["blend"].pop("sharpness")
+    return saved | {"link": saved["outcome"]}
 
 
 def check_destination(path: str | Path) -> Path:

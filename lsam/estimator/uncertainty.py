@@ -33,7 +33,7 @@ def bootstrap(
     n_groups = groups.max() + 1
     n_resamples = np.clip(RESAMPLED_ROWS // len(table), FEWEST_RESAMPLES, MOST_RESAMPLES)
     counts = (np.bincount(rng.integers(n_groups, size=n_groups), None, n_groups) for _ in range(n_resamples))
-    resampled = np.array([statistics(weights * own[groups]) for own in counts])
+    resampled = np.array([statistics(weights * draws[groups]) for draws in counts])
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Undefined in every resample.
         bounds = np.nanpercentile(resampled if n_groups > 1 else resampled * np.nan, [2.5, 97.5], axis=0)
     return list(map(Estimate, statistics(weights).tolist(), *bounds.tolist()))

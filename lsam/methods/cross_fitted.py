@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from lsam.config import Choices
 from lsam.data.splits import blend_splits, count_members
 from lsam.errors import DivergedError
 from lsam.estimator.blend import Blend
-from lsam.methods.protocol import Choices, Context, Report
-from lsam.outcome import Outcome, Outputs
-from lsam.table import Split, Table, held_rows, pooled
+from lsam.methods.protocol import Context, Report
+from lsam.table import Split, Table, pooled, validation_rows
+from lsam.tasks import Task, fit_task
+from lsam.tasks.task import Outputs
 
 Predict = Callable[[Table], np.ndarray]
 
@@ -24,35 +26,38 @@ class CrossFitted(ABC):
     blends = True
     trusts_defaults = False
 
+    def key(self, setting: Choices) -> Choices:
+        return setting
+
     @abstractmethod
-    def member(self, train: Table, held: Table, setting: Choices, seed: int, n_threads: int) -> Predict:
-        """Train one model; `held` may stop it early."""
+    def member(self, train: Table, validation: Table, setting: Choices, seed: int, n_threads: int) -> Predict:
+        """Train one model; `validation` may stop it early."""
 
     def trial(self, table: Table, setting: Choices, context: Context) -> Iterator[Report]:
         """Each member's fold is a step, so a bad setting is stopped after its first folds."""
-        outcome, parts = Outcome.fit(table), []
+        task, parts = fit_task(table), []
         ((splits, seed),) = self._splits(table, 1, context)
-        for _, outputs in self._members(table, outcome, splits, setting, seed, context):
+        for _, outputs in self._members(table, task, splits, setting, seed, context):
             parts.append(outputs)
             so_far = splits[: len(parts)]
-            rows, outputs = held_rows(so_far), pooled(so_far, parts)
-            loss = outcome.judge(outputs, table.y[rows], table.row_weights[rows], calibrated=self.blends)
+            rows, outputs = validation_rows(so_far), pooled(so_far, parts)
+            loss = task.validation_loss(outputs, table.without_features().take(rows), calibrated=self.blends)
             yield Report(len(parts) / len(splits), len(parts), loss, rows, outputs)
 
     def fit(self, table: Table, settings: Sequence[Choices], context: Context) -> Predict:
-        outcome, models, outputs = Outcome.fit(table), [], []
+        task, models, outputs = fit_task(table), [], []
         for setting, (splits, seed) in zip(
             settings, self._splits(table, len(settings), context), strict=True
         ):
-            members, parts = zip(*self._members(table, outcome, splits, setting, seed, context), strict=True)
+            members, parts = zip(*self._members(table, task, splits, setting, seed, context), strict=True)
             models.append(members)
             outputs.append(pooled(splits, parts))
-        held = table.without_features().take(held_rows(splits))
-        blend = Blend.fit(outcome, outputs, held) if self.blends else Blend.plain(outcome, len(models))
+        validation = table.without_features().take(validation_rows(splits))
+        blend = Blend.fit(task, outputs, validation) if self.blends else Blend.plain(task, len(models))
 
         def predict(test: Table) -> np.ndarray:
-            own = [outcome.outputs(np.stack([member(test) for member in members])) for members in models]
-            return blend.predict(outcome, own)
+            by_model = [task.outputs(np.stack([member(test) for member in members])) for members in models]
+            return blend.predict(task, by_model)
 
         return predict
 
@@ -64,18 +69,18 @@ class CrossFitted(ABC):
     def _members(
         self,
         table: Table,
-        outcome: Outcome,
+        task: Task,
         splits: Sequence[Split],
         setting: Choices,
         seed: int,
         context: Context,
     ) -> Iterator[tuple[Predict, Outputs]]:
         for index, split in enumerate(splits):
-            held = table.take(split.held)
+            validation = table.take(split.validation)
             member = self.member(
-                table.take(split.train), held, setting, (seed + index) % 2**31, context.n_threads
+                table.take(split.train), validation, setting, (seed + index) % 2**31, context.n_threads
             )
-            outputs = outcome.outputs(member(held))
+            outputs = task.outputs(member(validation))
             if not np.isfinite(outputs).all():
                 raise DivergedError("The predictions are not finite.")
             yield member, outputs

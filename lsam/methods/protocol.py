@@ -2,21 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from lsam.methods.checkpoints import Checkpoints
-from lsam.outcome import Outputs
+from lsam.config import Choices, Space
 from lsam.table import Table
-
-Choices = dict[str, Any]  # One setting of a method, as JSON holds it.
-# By name, a list to choose from, or a range: low, high and perhaps log. Whole bounds give whole numbers.
-Space = dict[str, list[Any] | dict[str, Any]]
-
-
-def log_range(low: float, high: float) -> dict[str, Any]:
-    return {"low": low, "high": high, "log": True}
+from lsam.tasks.task import Outputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,14 +17,14 @@ class Context:
     seed: int = 0
     n_folds: int | None = None  # Members per setting; None is the method's own number.
     n_threads: int = 1
-    checkpoints: Checkpoints | None = None
+    run: Callable[[Any], Iterator[Any]] = methodcaller("run")  # Runs a `Trainer`, perhaps with checkpoints.
 
 
 class Report(NamedTuple):
     progress: float  # The share of the trial's budget that is used; 1 in its last report.
     step: int
-    loss: float  # The best so far, on held-out rows.
-    held: np.ndarray  # The positions of those rows, and the outputs for them.
+    loss: float  # The best so far, on the validation rows.
+    validation: np.ndarray  # The positions of those rows, and the outputs for them.
     outputs: Outputs
 
 
@@ -51,8 +44,11 @@ class Method(Protocol):
     def complete(self, changes: Mapping[str, Any]) -> Choices:
         """A whole setting, or an `InputError`."""
 
+    def key(self, setting: Choices) -> Choices:
+        """What names the records of a whole setting. A new option at its default must leave it as it is."""
+
     def trial(self, table: Table, setting: Choices, context: Context) -> Iterator[Report]:
-        """Train one setting. Every setting is judged on the same held-out rows."""
+        """Train one setting. Every setting has the same validation rows."""
 
     def fit(
         self, table: Table, settings: Sequence[Choices], context: Context

@@ -3,24 +3,22 @@
 from functools import cache
 
 from lsam.errors import InputError
-from lsam.methods.attention import Attention
 from lsam.methods.boosting import Boosting
-from lsam.methods.plugin import Plugin
+from lsam.methods.networks import Networks
 from lsam.methods.protocol import Method
-from lsam.plugins import is_plugin
+from lsam.methods.scikit import Scikit
+from lsam.plugins import is_plugin, load_plugin
+from lsam.presets import PRESETS, method_name
 
-BUILT_IN: dict[str, Method] = {
-    "lsam": Attention("default"),
-    "lsam-paper": Attention("paper"),
-    "lightgbm": Boosting(published=False),
-    "lightgbm-paper": Boosting(published=True),
-}
+BUILT_IN: dict[str, Method] = {method_name(preset): Networks(preset) for preset in PRESETS}
+BUILT_IN |= {"lightgbm": Boosting(published=False), "lightgbm-paper": Boosting(published=True)}
 
 
 @cache
 def get_method(name: str) -> Method:
+    """A plug-in's path names a `Method`, or what makes a scikit-learn estimator."""
     if name in BUILT_IN:
         return BUILT_IN[name]
     if is_plugin(name):
-        return Plugin(name)
+        return Scikit(name) if callable(found := load_plugin("method", name)) else found
     raise InputError(f"Unknown method {name!r}; choose from {', '.join(BUILT_IN)} or package.module:factory.")

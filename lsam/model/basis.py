@@ -6,12 +6,11 @@ tables of about one width and all settings share a compiled program.
 """
 
 from types import ModuleType
+from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-from lsam.config import Setting
 from lsam.table import Table
 
 N_SLOTS = 16
@@ -23,7 +22,7 @@ SLOT_FIELDS = ("low", "slope", "ramp", "line", "level", "offset")
 Basis = dict[str, np.ndarray]
 
 
-def fit_basis(table: Table, setting: Setting, n_padded: int) -> Basis:
+def fit_basis(table: Table, n_padded: int, ramp_height: float, ramp_overlap: int) -> Basis:
     """Coefficients, each feature x slot, under which every function has mean zero on `table`."""
     basis = {name: np.zeros((n_padded, N_SLOTS), np.float32) for name in SLOT_FIELDS}
     columns, observed = np.ascontiguousarray(table.values.T), np.ascontiguousarray(table.observed.T)
@@ -35,14 +34,14 @@ def fit_basis(table: Table, setting: Setting, n_padded: int) -> Basis:
             shares = np.bincount(present.astype(int), minlength=N_SLOTS)[:N_SLOTS] / len(present)
             slots["offset"][:] = -LEVEL_HEIGHT * shares
         elif len(present) and present[0] < present[-1]:
-            _fit_number(present, setting, slots)
+            _fit_number(present, ramp_height, ramp_overlap, slots)
             evenly = present[:: max(len(present) // 512, 1)]
-            own = {name: array[None] for name, array in slots.items()}
-            slots["offset"][:] = -expand(own, evenly[None], np)[0].mean(axis=-1)
+            alone = {name: array[None] for name, array in slots.items()}
+            slots["offset"][:] = -expand(np, alone, evenly[None])[0].mean(axis=-1)
     return basis
 
 
-def _fit_number(ordered: np.ndarray, setting: Setting, slots: Basis) -> None:
+def _fit_number(ordered: np.ndarray, height: float, overlap: int, slots: Basis) -> None:
     even = np.linspace(0, 1, N_RAMPS + 1)
     # Thresholds that decide an outcome often lie in the tails, so the edges crowd there.
     quantiles = (even + (1 - np.cos(np.pi * even)) / 2) / 2
@@ -53,17 +52,15 @@ def _fit_number(ordered: np.ndarray, setting: Setting, slots: Basis) -> None:
     capped = np.repeat(distinct, counts)
     edges = np.unique(capped[np.rint(quantiles * (len(capped) - 1)).astype(int)])
     bins = np.arange(len(edges) - 1)
-    low = edges[np.maximum(bins - setting.ramp_overlap, 0)]
-    high = edges[np.minimum(bins + 1 + setting.ramp_overlap, len(bins))]
+    low = edges[np.maximum(bins - overlap, 0)]
+    high = edges[np.minimum(bins + 1 + overlap, len(bins))]
     ramps = 1 + bins
     slots["low"][ramps], slots["slope"][ramps] = low, 1 / np.maximum(high - low, 1e-30)
-    slots["ramp"][ramps] = setting.ramp_height
+    slots["ramp"][ramps] = height
     slots["line"][0] = 1
 
 
-def expand(
-    basis: dict, values: Float[Array | np.ndarray, "feature row"], xp: ModuleType = jnp
-) -> Float[Array, "feature slot row"]:
+def expand(xp: ModuleType, basis: dict, values: Float[Any, "feature row"]) -> Float[Any, "feature slot row"]:
     """Rows come last, where they fill a CPU's vector lanes. `xp` is NumPy or `jax.numpy`."""
     at = {name: basis[name][:, :, None] for name in SLOT_FIELDS}
     x = values[:, None, :]

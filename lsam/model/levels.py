@@ -4,9 +4,11 @@ A number counts too if it takes few distinct values and each is common, as tax b
 there, single values can matter in a way that no ramp resolves.
 """
 
-import jax.numpy as jnp
+from types import ModuleType
+from typing import Any
+
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from lsam.model.basis import N_SLOTS
 from lsam.table import Table
@@ -46,10 +48,10 @@ def fit_lookup(table: Table, n_wide: int, n_features: int) -> dict[str, np.ndarr
 
 
 def look_up(
-    slots: Float[Array, "level slot"], lookup: dict[str, Array], values: Float[Array, "feature row"]
-) -> Float[Array, "feature slot row"]:
-    own, cuts = values[lookup["wide"].argmax(axis=1)], lookup["wide_cuts"]
-    ranks = (own[:, None, :] > cuts[:, :, None]).sum(axis=1)
-    codes = jnp.where(jnp.isinf(cuts[:, :1]), own.astype(jnp.int32), ranks)
+    xp: ModuleType, slots: Float[Any, "level slot"], lookup: dict, values: Float[Any, "feature row"]
+) -> Float[Any, "feature slot row"]:
+    wide, cuts = values[lookup["wide"].argmax(axis=1)], lookup["wide_cuts"]
+    ranks = (wide[:, None, :] > cuts[:, :, None]).sum(axis=1)
+    codes = xp.where(xp.isinf(cuts[:, :1]), wide.astype(xp.int32), ranks)
     found = slots.at[lookup["wide_starts"][:, None] + codes].get(mode="clip")
-    return jnp.einsum("wf,wrs->fsr", lookup["wide"], found)
+    return xp.einsum("wf,wrs->fsr", lookup["wide"], found)

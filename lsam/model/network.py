@@ -1,97 +1,116 @@
-"""The Latent Space Attention Model: drop features, attend over the rest, and predict from the latent z."""
+"""The interface of a network and of its config, and the registry by which a saved model finds its network.
 
-from functools import cache
-from typing import Any
+A network gets its arrays' functions from a `Scope`, so its module imports no JAX, and nor does a driver.
+"""
 
-import flax.linen as nn
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from __future__ import annotations
 
-from lsam.config import Setting
-from lsam.model import compositions, dropout, pooling, transformer
-from lsam.model.architecture import Architecture
-from lsam.model.weights import Layer, Recipe, Result, map_recipes
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+
+from lsam.config import Config, limited
+from lsam.errors import InputError
 from lsam.table import Table
 
+if TYPE_CHECKING:
+    from jaxtyping import Array, Bool, Float
+
+    from lsam.model.scope import Scope
+
 Tree = dict[str, Any]
+Role = Literal["embedding", "head", "scale", "query", "bias", "drop"]  # Each has a learning rate and a decay.
+BLOCK_ROWS = 256
+NETWORKS: dict[str, type[Network]] = {}
 
 
-class Network(Layer):
-    architecture: Architecture
-    dtype: str = "float32"  # Of the inputs to the largest matrix products.
+@dataclass(frozen=True)
+class Initializer:
+    """A parameter as a normal distribution, so that NumPy can draw it and nothing compiles to start a fit."""
 
-    @nn.compact
+    shape: tuple[int, ...]
+    role: Role
+    std: float
+    mean: float
+
+
+class Result(NamedTuple):
+    """What a network gives. One that trains many subsets at once has outputs and a share for each."""
+
+    outputs: Float[Array, "*subset row output"]  # As the task reads them.
+    z: Float[Array, "row d"]
+    penalty: Float[Array, ""] | float = 0.0
+    shares: Float[Array, "subset row"] | float = 1.0  # Of the loss.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network(ABC):
+    """The forward pass of one member. Its fields fix the compiled program, and are saved as JSON."""
+
+    name: ClassVar[str]
+
+    n_features: int = 0  # Rows are padded to this many features, and outputs cut down to the task's.
+    n_outputs: int = 0
+    d_model: int = 0
+
+    @abstractmethod
     def __call__(
         self,
+        nn: Scope,
         constants: Tree,
         values: Float[Array, "row feature"],
         observed: Bool[Array, "row feature"],
-        *,
-        subsets: Bool[Array, "subset feature"] | None = None,
-        key: PRNGKeyArray | None = None,
     ) -> Result:
-        """Dropout is on if there is a key.
+        """`values` is 0 where it is not observed. The network is training if `nn.key` is not None."""
 
-        With `subsets` there is one row, and a result for each subset. A cell outside is neither a value
-        nor a gap.
-        """
-        is_paper = self.architecture.is_paper
-        encoder = transformer.TransformerEncoder if is_paper else pooling.PoolingEncoder
-        drop_logits = self.weight("drop_logits", values.shape[1:], "drop")
-        if key is not None:
-            keep = dropout.sample_keep(drop_logits, len(values), key, encoder.THINNED)
-        else:  # The paper turns dropout off; the default keeps its expectation, since features' differ.
-            expected = 1.0 if is_paper else jax.nn.sigmoid(-drop_logits)[:, None]
-            keep = jnp.broadcast_to(expected, values.T.shape)
-        if subsets is not None and is_paper:
-            observed, keep, subsets = observed & subsets, jnp.ones(subsets.T.shape), None
-        # A zero attention weight is not enough: 0 * NaN is NaN, and it would reach every gradient.
-        values = jnp.where(observed, values, 0)
-        shared = () if subsets is None else (subsets.T.astype(float),)
-        z, hidden, penalty = encoder(self.architecture, self.dtype, name="encoder")(
-            constants, values.T, observed.T, keep, drop_logits, *shared
-        )
-        if self.architecture.preset.startswith("spiral"):
-            return Result(self.sigmoid_head(hidden, transformer.HE).T, z.T, penalty)
-        outputs = self.dense("head", hidden, self.architecture.n_outputs, transformer.HE if is_paper else 0.1)
-        return Result(outputs.T, z.T, penalty)
+    def subsets(self, nn: Scope, constants: Tree, values: Array, observed: Array, subsets: Array) -> Result:
+        """One row's result from each of subset x feature. By default, a hidden value is the same as a gap."""
+        return self(nn, constants, values * subsets, observed & subsets)
+
+    def count_parts(self, batch_size: int, backend: str) -> int:
+        """Into how many parts training cuts a batch, to average their gradients."""
+        return 1
+
+    def block_rows(self, backend: str, of_subsets: bool = False) -> int:
+        """How many rows, or subsets of rows, to predict in one call."""
+        return BLOCK_ROWS
 
 
-def make_network(architecture: Architecture, dtype: str = "float32") -> Layer:
-    if architecture.preset == compositions.PRESET:
-        return compositions.Compositions(architecture)
-    return Network(architecture, dtype)
+@dataclass(frozen=True, kw_only=True)
+class NetworkConfig(Config, ABC):
+    """A network's settings. Those that reach it as constants can differ within one compiled program."""
 
+    d_model: int = limited(64, above=0)
 
-def fit_constants(table: Table, setting: Setting, architecture: Architecture) -> Tree:
-    """What a member needs beside its weights: statistics of the features, and its setting's numbers."""
-    if setting.preset == compositions.PRESET:
+    @abstractmethod
+    def build(self, table: Table, n_outputs: int) -> Network: ...
+
+    def constants(self, table: Table, network: Any) -> Tree:
+        """The arrays that the network needs beside its parameters, such as statistics of the features."""
         return {}
-    return (transformer if setting.is_paper else pooling).fit_constants(table, setting, architecture)
+
+    def initializer(self, default: Initializer) -> Initializer:
+        return default
+
+    def learning_rates(self) -> dict[Role, float]:
+        """For the roles that do not take training's `learning_rate`."""
+        return {}
+
+    def training_dtype(self, backend: str) -> str:
+        return "float32"
+
+    def count_products(self, n_features: int) -> float:
+        """Roughly the multiplications for one row, to estimate a study's cost."""
+        return float("nan")
 
 
-@cache
-def recipes(architecture: Architecture) -> Tree:
-    """The tree of a network's weights, with a `Recipe` for each."""
-    n_levels = (0,) * architecture.n_features
-    shape = (1, architecture.n_features)
-    blank = Table(values=np.zeros(shape, np.float32), observed=np.zeros(shape, bool), n_levels=n_levels)
-    constants = fit_constants(blank, Setting(preset=architecture.preset), architecture)
-
-    def init(*inputs: Any) -> Any:
-        return make_network(architecture).init(jax.random.key(0), *inputs)
-
-    return jax.eval_shape(init, constants, blank.values, blank.observed)["params"]
+def register_network(network: type[Network]) -> Any:
+    """A class decorator, which lets saved models with this network be loaded."""
+    NETWORKS[network.name] = network
+    return network
 
 
-def initial_weights(architecture: Architecture, setting: Setting, rng: np.random.Generator) -> Tree:
-    def draw(recipe: Recipe) -> np.ndarray:
-        if recipe.role == "drop":
-            recipe = recipe.replace(mean=float(np.log(setting.drop_prior / (1 - setting.drop_prior))))
-        if recipe.role == "embedding":
-            recipe = recipe.replace(std=recipe.std * setting.init_scale)
-        return recipe.draw(rng)
-
-    return map_recipes(draw, recipes(architecture))
+def get_network(name: str) -> type[Network]:
+    if name not in NETWORKS:
+        raise InputError(f"The network {name!r} is not registered; first import the module that defines it.")
+    return NETWORKS[name]

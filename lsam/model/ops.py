@@ -1,8 +1,14 @@
-"""Operations in the forms that XLA runs fastest."""
+"""The JAX operations that networks use beside `jax.numpy`, in the forms that XLA runs fastest."""
+
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+
+sigmoid, silu, selu, gelu, relu = jax.nn.sigmoid, jax.nn.silu, jax.nn.selu, jax.nn.gelu, jax.nn.relu
+softmax, stop_gradient = jax.nn.softmax, jax.lax.stop_gradient
+uniform = partial(jax.random.uniform, minval=1e-6, maxval=1 - 1e-6)
 
 
 def transposed(x: Array) -> Array:

@@ -1,7 +1,7 @@
 """Which job may run next, given what the store holds and what has just finished. It needs no Ray.
 
-A cell waits for its prepared fold and its search's winner; a search waits for its fold. Nothing else
-waits, so cells of one table run beside the trials of another.
+A refit waits for its prepared fold and its search's winner; a search waits for its fold. Nothing else
+waits, so refits of one table run beside the trials of another.
 """
 
 from collections import defaultdict, deque
@@ -9,13 +9,14 @@ from collections.abc import Callable
 from functools import partial
 
 from lsam.errors import StorageError
-from lsam.methods import checkpoints
 from lsam.methods.registry import get_method
+from lsam.study.events import Event, Failed, Finished, Halted, Paused
 from lsam.study.folds import Fold
-from lsam.study.jobs import Cell, Choose, FinalModel, Job, Message, Prepare, Trial, checkpoint_prefix, cost
-from lsam.study.plan import CellPlan, Plan, SearchPlan
+from lsam.study.jobs import Choose, Job, Prepare, Trial, checkpoint_prefix
+from lsam.study.plan import Plan, Refit, SearchPlan
 from lsam.study.records import Record, Records
 from lsam.study.search import Search
+from lsam.training import checkpoints
 
 Waiter = Callable[[str | None], None]  # Takes the reason why what it waited for failed, if it did.
 
@@ -23,14 +24,14 @@ Waiter = Callable[[str | None], None]  # Takes the reason why what it waited for
 class Agenda:
     def __init__(self, plan: Plan, records: Records) -> None:
         self.plan, self.records = plan, records
-        self.n_cells_left = len({cell.name for cell in plan.cells})
+        self.n_refits_left = len({refit.name for refit in plan.refits})
         self.n_failed = 0
         self.n_trials_left = 0
         self._ready: dict[bool, deque[Job]] = {True: deque(), False: deque()}  # By `accelerated`.
         self._open: dict[bool, deque[Search]] = {True: deque(), False: deque()}
         self._searches: dict[str, Search] = {}
         self._waiters: dict[str, list[Waiter]] = defaultdict(list)
-        self._cells = records.get_cells(cell.name for cell in plan.cells)
+        self._stored = records.get_cells(refit.name for refit in plan.refits)
         self._winners = records.get_many(search.winner for search in plan.searches.values())
         self._failures = set(records.sizes("failures"))
         self._prepared = {f"folds/{name[:-5]}" for name in records.store.sizes("folds", recursive=False)}
@@ -39,15 +40,15 @@ class Agenda:
         for search in plan.searches.values():
             if search.winner not in self._winners:
                 self._add_search(search)
-        for cell in {cell.name: cell for cell in plan.cells}.values():
-            if cell.search and cell.search.winner not in self._winners:
-                self._waiters[cell.search.winner].append(partial(self._after_search, cell))
+        for refit in {refit.name: refit for refit in plan.refits}.values():
+            if refit.search and refit.search.winner not in self._winners:
+                self._waiters[refit.search.winner].append(partial(self._after_search, refit))
             else:
-                self._after_search(cell, None)
+                self._after_search(refit, None)
 
     @property
     def finished(self) -> bool:
-        return not (self.n_cells_left or self._undecided)
+        return not (self.n_refits_left or self._undecided)
 
     def next_job(self, accelerated: bool, n_workers: int) -> Job | None:
         """Trials rotate over as many searches as there are workers, so each proposal has fresh results."""
@@ -62,31 +63,34 @@ class Agenda:
             searches.insert(min(n_workers, len(searches)), search)
         return job
 
-    def hear(self, job: Job, message: Message) -> bool:
-        """Take a job's message, and say whether the job is over."""
-        if "halt" in message:
-            raise StorageError(message["halt"])
-        if "paused" in message:
-            return True
-        if isinstance(job, Trial):
-            name, _, number = job.name.rpartition("/")
-            search = self._searches[name]
-            if not search.hear(int(number), message):
-                return False
-            self.n_trials_left -= 1
-            self._choose_if_over(search)
-        else:
-            record = message.get("record")
-            self._settle(job.name, record and record | cost(message), message.get("error"))
-        for name in message["checkpoints"]:
+    def on_event(self, job: Job, event: Event) -> bool:
+        """Take a job's event, and say whether the job is over."""
+        match event:
+            case Halted(error):
+                raise StorageError(error)
+            case Paused():
+                return True
+            case _ if isinstance(job, Trial):
+                name, _, number = job.name.rpartition("/")
+                if not self._searches[name].on_event(int(number), event):
+                    return False
+                self.n_trials_left -= 1
+                self._choose_if_over(self._searches[name])
+            case Finished(record):
+                self._settle(job.name, record and record | event.cost, None)
+            case Failed(error):
+                self._settle(job.name, None, error)
+        for name in event.checkpoints:
             self.records.store.delete(name)
         return True
 
     def sweep(self) -> None:
         """Delete the checkpoints of this study's jobs that a killed driver had no time to."""
-        own = tuple(map(checkpoint_prefix, (*self.plan.searches, *(cell.name for cell in self.plan.cells))))
+        prefixes = tuple(
+            map(checkpoint_prefix, (*self.plan.searches, *(refit.name for refit in self.plan.refits)))
+        )
         for name in self.records.store.sizes(checkpoints.FOLDER):
-            if name.startswith(own):
+            if name.startswith(prefixes):
                 self.records.store.delete(f"{checkpoints.FOLDER}/{name}")
 
     def _add_search(self, plan: SearchPlan) -> None:
@@ -129,26 +133,19 @@ class Agenda:
         else:
             self._settle(plan.winner, None, f"No trial finished. The first: {search.trials[0].get('error')}")
 
-    def _after_search(self, cell: CellPlan, error: str | None) -> None:
+    def _after_search(self, refit: Refit, error: str | None) -> None:
         if error:
-            self._settle(cell.name, None, error)
+            self._settle(refit.name, None, error)
             return
-        settings = self._winners[cell.search.winner]["settings"] if cell.search else cell.defaults
-        stored = self._cells.get(cell.name)
-        if stored and stored["settings"] == settings:
-            self.n_cells_left -= 1
+        settings = self._winners[refit.search.winner]["settings"] if refit.search else refit.defaults
+        # A search that ran again may have chosen other settings under the same name.
+        if (stored := self._stored.get(refit.name)) and (not refit.search or stored["settings"] == settings):
+            self.n_refits_left -= 1
             return
-        kind = partial(FinalModel, **cell.final) if cell.final else Cell
-        job = kind(
-            name=cell.name,
-            fold=cell.fold,
-            method=cell.method,
-            settings=tuple(settings),
-            inner_folds=cell.inner_folds,
-        )
+        job = refit.job(tuple(settings))
         ready = self._ready[job.accelerated]
         self._need(
-            cell.fold, lambda error: self._settle(job.name, None, error) if error else ready.append(job)
+            refit.fold, lambda error: self._settle(job.name, None, error) if error else ready.append(job)
         )
 
     def _need(self, fold: Fold, waiter: Waiter) -> None:
@@ -160,7 +157,7 @@ class Agenda:
         self._waiters[fold.name].append(waiter)
 
     def _settle(self, name: str, record: Record | None, error: str | None) -> None:
-        """Store how a fold, a search or a cell ended, and release what waited for it."""
+        """Store how a fold, a search or a refit ended, and release what waited for it."""
         kind = name.partition("/")[0]
         if record:
             self.records.put(name, record)
@@ -170,7 +167,7 @@ class Agenda:
         elif kind == "winners" and record:
             self._winners[name] = record
         elif kind == "cells":
-            self.n_cells_left -= 1
+            self.n_refits_left -= 1
             if error:
                 self.n_failed += 1
                 self.records.put(f"failures/{name}", {"error": error})

@@ -9,15 +9,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from lsam.config import COLUMN_SHARE, GAP_RATE
-from lsam.data.gaps import check_mechanism
+from lsam.config import Choices, Space
+from lsam.data.gaps import COLUMN_SHARE, GAP_RATE, check_mechanism
 from lsam.data.options import ReadOptions
-from lsam.data.schema import Task
 from lsam.data.sources import Source
 from lsam.errors import InputError
 from lsam.methods.imputers import check_imputer
-from lsam.methods.protocol import Choices, Space
 from lsam.methods.registry import get_method
+from lsam.tasks import TaskName
 
 Share = Annotated[float, Field(gt=0, le=1)]
 
@@ -30,7 +29,7 @@ class TableEntry(_Section):
     path: str
     name: str | None = None
     target: str | None = None
-    task: Task | None = None
+    task: TaskName | None = None
     groups: str | None = None
     time: str | None = None
     weight: str | None = None
@@ -112,16 +111,16 @@ class Study(_Section):
         return self
 
     def defaults(self, method: str) -> list[Choices]:
-        """The method's own settings, under the study's fixed ones."""
-        own = get_method(method)
-        whole = [own.complete({**setting, **self.settings.get(method, {})}) for setting in own.defaults]
+        """The method's default settings, with the study's fixed values in them."""
+        found, fixed = get_method(method), self.settings.get(method, {})
+        whole = [found.complete(setting | fixed) for setting in found.defaults]
         return [setting for index, setting in enumerate(whole) if setting not in whole[:index]]
 
     def search_space(self, method: str) -> Space:
-        """The method's own, less what the study fixes, under the study's ranges."""
+        """The method's search space without the settings that the study fixes, plus the study's ranges."""
         fixed = self.settings.get(method, {})
-        own = {name: options for name, options in get_method(method).space.items() if name not in fixed}
-        return own | self.space.get(method, {})
+        free = {name: options for name, options in get_method(method).space.items() if name not in fixed}
+        return free | self.space.get(method, {})
 
 
 def _extremes(where: str, options: list[Any] | dict[str, Any]) -> list[Any]:
@@ -148,11 +147,11 @@ def read_study(path: Path, changes: Sequence[str] = ()) -> Study:
             changed = tomllib.loads(change)
         except ValueError:
             raise InputError(
-                f"--set {change} is not TOML, as folds=2 and 'methods=[\"lsam\"]' are."
+                f"The change {change} is not TOML, as folds=2 and 'methods=[\"lsam\"]' are."
             ) from None
         for section in ("settings", "space"):  # A method that is taken out takes these with it.
             if isinstance(kept := changed.get("methods"), list) and isinstance(keys.get(section), dict):
-                keys[section] = {name: own for name, own in keys[section].items() if name in kept}
+                keys[section] = {name: value for name, value in keys[section].items() if name in kept}
         keys = _merged(keys, changed)
     try:
         return Study.model_validate(keys)

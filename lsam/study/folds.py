@@ -13,19 +13,22 @@ import numpy as np
 from filelock import FileLock
 
 from lsam import storage
+from lsam.config import key_fields
 from lsam.data.dataset import Dataset, read_dataset, write_dataset
-from lsam.data.encoding import fit_schema, write_rows
+from lsam.data.encoding import encode_batches, fit_schema
 from lsam.data.gaps import with_gaps
 from lsam.data.parts import MANIFEST
 from lsam.data.shards import read_shards, write_shards
 from lsam.data.splits import make_folds
 from lsam.errors import InputError, StorageError
 from lsam.methods.imputers import impute
-from lsam.store import Store
+from lsam.storage import Store
 from lsam.study.records import Record, Records
 from lsam.table import Split, Table
+from lsam.tasks import get_task
 
 T = TypeVar("T")
+KEYED = ("table", "seed", "n_folds", "index", "missingness", "gap_rate", "column_share", "corrupt", "imputer")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,12 +50,14 @@ class Fold:
     @cached_property
     def name(self) -> str:
         """Of the stored shards, which balancing leaves as they are."""
-        fields = {name: value for name, value in asdict(self).items() if name not in ("balanced", "code")}
+        fields = {
+            name: value for name, value in key_fields(self, KEYED).items() if name not in ("balanced", "code")
+        }
         return f"folds/{storage.digest(fields, *self.code)}"
 
 
 def outer_splits(dataset: Dataset, n_folds: int, seed: int) -> list[Split]:
-    is_classes, nothing = dataset.task == "classification", np.empty((len(dataset), 0))
+    is_classes, nothing = get_task(dataset.task).has_classes, np.empty((len(dataset), 0))
     classes, codes = np.unique(dataset.target, return_inverse=True) if is_classes else ((), None)
     roles = Table(
         values=nothing,
@@ -85,15 +90,18 @@ class Folds:
         self._dataset = lru_cache(1)(lambda digest: self._open(f"tables/{digest}", read_dataset))
         self._with_gaps = lru_cache(1)(with_gaps)  # Folds and imputers share them.
 
-    def prepare(self, fold: Fold) -> Record:
-        """The schema and the imputer see training rows only, and see them with their gaps."""
+    def dataset(self, digest: str) -> Dataset:
         try:
-            dataset = self._dataset(fold.table)
+            return self._dataset(digest)
         except StorageError:
             raise
         except InputError as error:  # No setting is to blame, and the next run publishes the table again.
-            self.store.delete(f"tables/{fold.table}/{MANIFEST}")
+            self.store.delete(f"tables/{digest}/{MANIFEST}")
             raise StorageError(str(error)) from None
+
+    def prepare(self, fold: Fold) -> Record:
+        """The schema and the imputer see training rows only, and see them with their gaps."""
+        dataset = self.dataset(fold.table)
         split = outer_splits(dataset, fold.n_folds, fold.seed)[fold.index] if fold.n_folds else None
         train = split.train if split else None
         gaps: Record = {"rate": fold.gap_rate, "column_share": fold.column_share, "seed": fold.seed}
@@ -102,10 +110,10 @@ class Folds:
         else:
             dataset, achieved = self._with_gaps(dataset, fold.missingness, **gaps)
         schema = fit_schema(dataset, train)
-        sides = {"train": train} | ({"test": split.held} if split else {})
+        sides = {"train": train} | ({"test": split.validation} if split else {})
         with tempfile.TemporaryDirectory() as scratch:
             for side, rows in sides.items():
-                write_rows(dataset, schema, Path(scratch, side), rows)
+                write_shards(encode_batches(dataset, schema, rows), Path(scratch, side))
             started = time.process_time()
             if fold.imputer != "none":
                 filled = impute(

@@ -2,7 +2,7 @@
 
 import logging
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.metadata import version
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lsam import storage
-from lsam.config import REVISION
+from lsam.config import REVISION, Choices, Space
 from lsam.data.dataset import Dataset
 from lsam.data.encoding import fit_schema
 from lsam.data.gaps import needs_driver
@@ -19,12 +19,13 @@ from lsam.data.schema import Schema
 from lsam.data.sources import Source, load_dataset
 from lsam.data.splits import count_members
 from lsam.errors import InputError
-from lsam.methods.protocol import Choices, Size, Space
+from lsam.methods.protocol import Size
 from lsam.methods.registry import get_method
 from lsam.plugins import fingerprints, is_plugin
 from lsam.study.file import Study
-from lsam.study.folds import Fold, outer_splits
-from lsam.study.records import Record
+from lsam.study.folds import Fold, outer_splits, publish
+from lsam.study.jobs import Cell, Job
+from lsam.study.records import PLAN, Record, Records
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +48,8 @@ class Learner:
     @property
     def key(self) -> tuple[Any, ...]:
         extras = ["balanced"] * self.fold.balanced + fingerprints(self.method)
-        return REVISION, self.fold.name, self.method, self.defaults, self.inner_folds, *extras
+        defaults = list(map(get_method(self.method).key, self.defaults))
+        return REVISION, self.fold.name, self.method, defaults, self.inner_folds, *extras
 
     @property
     def seconds(self) -> float:
@@ -75,20 +77,27 @@ class SearchPlan(Learner):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CellPlan(Learner):
+class Refit(Learner):
+    """A fit with the settings that a search chose, or with the defaults."""
+
     search: SearchPlan | None
-    final: Record | None = None  # The roles and parameters of a final model, which has no test rows.
+    make_job: Callable[..., Job] = Cell
 
     @cached_property
     def name(self) -> str:
         return f"cells/{storage.digest(self.key, self.search and self.search.winner)}"
+
+    def job(self, settings: tuple[Choices, ...]) -> Job:
+        shared = {name: getattr(self, name) for name in ("name", "fold", "method", "inner_folds")}
+        return self.make_job(settings=settings, **shared)
 
 
 @dataclass
 class Plan:
     datasets: dict[str, Dataset] = field(default_factory=dict)  # By digest.
     searches: dict[str, SearchPlan] = field(default_factory=dict)
-    cells: list[CellPlan] = field(default_factory=list)
+    refits: list[Refit] = field(default_factory=list)
+    product: str = "cells"  # What the refits are to a user.
     about: Record = field(default_factory=dict)  # For the report: the study's keys, its tables and versions.
 
     @property
@@ -109,10 +118,16 @@ class Plan:
                     "winner": c.search and c.search.winner,
                     "fold": c.fold.name,
                 }
-                for c in self.cells
+                for c in self.refits
             ],
             **self.about,
         }
+
+    def publish(self, records: Records) -> None:
+        """Store the outline, and put the tables where workers can read them."""
+        records.put(PLAN, self.outline())
+        for dataset in self.datasets.values():
+            publish(dataset, records.store)
 
     def seconds(self, method: str) -> float:
         """A rough cost of all this method's work on one core."""
@@ -122,11 +137,17 @@ class Plan:
             if s.method == method
         )
         return searches + sum(
-            c.seconds * (SEARCHED_COST if c.search else 1) for c in self.cells if c.method == method
+            c.seconds * (SEARCHED_COST if c.search else 1) for c in self.refits if c.method == method
         )
 
     def add(
-        self, study: Study, name: str, size: Size, fold: Fold, method: str, final: Record | None = None
+        self,
+        study: Study,
+        name: str,
+        size: Size,
+        fold: Fold,
+        method: str,
+        make_job: Callable[..., Job] = Cell,
     ) -> None:
         def learner(fold: Fold) -> dict[str, Any]:
             labels: Record = {"dataset": name, "missingness": fold.missingness, "imputer": fold.imputer}
@@ -156,7 +177,7 @@ class Plan:
                 n_trials=study.trials,
             )
             search = self.searches.setdefault(search.name, search)
-        self.cells.append(CellPlan(**learner(fold), search=search, final=final))
+        self.refits.append(Refit(**learner(fold), search=search, make_job=make_job))
 
     def load(self, source: Source) -> tuple[Dataset, Schema]:
         """The schema of all rows finds bad cells early, and tells the plan the shapes. No method sees it."""
@@ -197,17 +218,6 @@ def plan_grid(study: Study, folder: Path, absent: Sequence[str] = ()) -> Plan:
     return plan
 
 
-def plan_tune(study: Study, source: Source) -> Plan:
-    """One search on all rows of a table, and the model of its winners."""
-    plan = Plan()
-    dataset, schema = plan.load(source)
-    outer_splits(dataset, 2, study.seed)  # Refuses groups and times that cannot be split.
-    final = {"roles": source.roles(dataset), "parameters": dataset.parameters}
-    size = Size(len(dataset), len(schema.features), len(schema.classes))
-    plan.add(study, dataset.name, size, Fold(table=dataset.digest, seed=study.seed), study.methods[0], final)
-    return plan
-
-
 def _conditions(study: Study, name: str, schema: Schema) -> list[Record]:
     """As in the paper, a table with gaps of its own gets no more, and a complete one needs no imputer."""
     is_complete = not any(column.missing_rate for column in schema.used)
@@ -226,7 +236,8 @@ def _conditions(study: Study, name: str, schema: Schema) -> list[Record]:
             gaps = {"missingness": mechanism, "gap_rate": rate, "column_share": share}
             conditions.append(gaps | {"corrupt": study.corrupt, "imputer": imputer})
     return [
-        own | {"code": tuple(fingerprints(own.get("missingness", ""), own["imputer"]))} for own in conditions
+        fields | {"code": tuple(fingerprints(fields.get("missingness", ""), fields["imputer"]))}
+        for fields in conditions
     ]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from lsam import storage
 from lsam.config import MODEL_FILE
 from lsam.errors import DamagedError
-from lsam.store import Store
+from lsam.storage import Store
 
 FORMAT, VERSION = "lsam-study", 1
 PLAN, MODEL = "study", "model"

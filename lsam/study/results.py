@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from lsam.data.output import write_csv
 from lsam.errors import InputError
+from lsam.files.output import write_csv
 from lsam.study.records import PLAN, Record, Records
 
 LABELS = ("dataset", "missingness", "imputer", "method", "fold")
@@ -52,34 +52,9 @@ class Results:
         return len(self.outline["cells"]) - len(self.cells)
 
     def to_csv(self) -> bytes:
-        buffer = io.BytesIO()
-        write_csv(
-            [
-                pa.table(
-                    {
-                        name: [cell.get(name) for cell in self.cells]
-                        for name in LABELS + SCORES + FACTS + SWEPT
-                    }
-                )
-            ],
-            buffer,
-        )
+        columns = {name: [cell.get(name) for cell in self.cells] for name in LABELS + SCORES + FACTS + SWEPT}
+        write_csv([pa.table(columns)], buffer := io.BytesIO())
         return buffer.getvalue()
-
-    def means(self) -> dict[tuple[str, ...], dict[str, Row]]:
-        """By condition and method, the mean of each score over the finished folds, and their number."""
-        folds: dict[tuple[str, ...], dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
-        gappy = [cell for cell in self.cells if cell["missingness"] != "none"]
-        swept = [name for name in SWEPT if len({cell.get(name) for cell in gappy}) > 1]
-        for cell in self.cells:
-            gaps = cell["missingness"] + "".join(f", {name} {cell[name]:g}" for name in swept if cell[name])
-            folds[cell["dataset"], gaps, cell["imputer"]][cell["method"]].append(cell)
-
-        def mean(rows: list[Row]) -> Row:
-            values = {name: sum(row[name] for row in rows) / len(rows) for name in SCORES if name in rows[0]}
-            return values | {"folds": len(rows)}
-
-        return {key: {method: mean(rows) for method, rows in own.items()} for key, own in folds.items()}
 
 
 def read_trials(records: Records, outline: Record) -> list[tuple[Record, list[Record]]]:
@@ -97,12 +72,14 @@ def status(records: Records, results: Results | None = None) -> Record:
     results = results or Results.read(records)
     searches, failures, states = [], list(results.failures), Counter[str]()
     for search, trials in read_trials(records, results.outline):
-        own = Counter(trial["state"] for trial in trials) + Counter(waiting=search["n_trials"] - len(trials))
-        states += own
+        counts = Counter(trial["state"] for trial in trials) + Counter(
+            waiting=search["n_trials"] - len(trials)
+        )
+        states += counts
         finished = [trial for trial in trials if trial["state"] == "finished"]
         best = min(finished, key=lambda trial: trial["loss"], default=None)
         summary = best and {name: best[name] for name in ("number", "loss", "setting")}
-        searches.append(search["labels"] | {"trials": dict(own), "best": summary})
+        searches.append(search["labels"] | {"trials": dict(counts), "best": summary})
         failures += [
             search["labels"] | {"trial": trial["number"], "error": trial["error"]}
             for trial in trials

@@ -12,7 +12,8 @@ from optuna.trial import TrialState
 
 from lsam import storage
 from lsam.methods.registry import get_method
-from lsam.study.jobs import RUNGS, Message, Trial, cost
+from lsam.study.events import Event, Failed, Finished, Rung
+from lsam.study.jobs import RUNGS, Trial
 from lsam.study.plan import SearchPlan
 from lsam.study.records import Record, Records
 
@@ -56,23 +57,23 @@ class Search:
             inner_folds=plan.inner_folds,
         )
 
-    def hear(self, number: int, message: Message) -> bool:
-        """Take a trial's message, and say whether the trial is over."""
+    def on_event(self, number: int, event: Event) -> bool:
+        """Take a trial's event, and say whether the trial is over."""
         trial = self.trials[number]
-        spent = cost(message)
-        if "error" in message:
-            self._store(number, state="failed", error=message["error"], **spent)
-        elif "record" in message:
-            while len(trial["rungs"]) < len(RUNGS):  # It stopped early by itself.
-                self._climb(trial, message["record"]["loss"])
-            self._store(number, state="finished", **message["record"], **spent)
-        elif message["rung"] <= len(trial["rungs"]):  # Heard before the trial was interrupted.
-            return False
-        elif self._climb(trial, message["loss"]) or not self.plan.asha or trial["proposal"] is None:
-            self._store(number)
-            return False
-        else:
-            self._store(number, state="stopped", loss=message["loss"], curve=message["curve"], **spent)
+        match event:
+            case Failed(error):
+                self._store(number, state="failed", error=error, **event.cost)
+            case Finished(dict(record)):
+                while len(trial["rungs"]) < len(RUNGS):  # It stopped early by itself.
+                    self._climb(trial, record["loss"])
+                self._store(number, state="finished", **record, **event.cost)
+            case Rung(rung, loss, curve):
+                if rung <= len(trial["rungs"]):  # Reported before the trial was interrupted.
+                    return False
+                if self._climb(trial, loss) or not self.plan.asha or trial["proposal"] is None:
+                    self._store(number)
+                    return False
+                self._store(number, state="stopped", loss=loss, curve=curve, **event.cost)
         self.n_open -= 1
         return True
 
@@ -83,8 +84,8 @@ class Search:
 
     def finished_defaults(self) -> tuple[Record, ...]:
         """The trials of all the method's defaults, or none."""
-        own = tuple(self.trials.get(number, {}) for number in range(len(self.plan.defaults)))
-        return own if all(trial.get("state") == "finished" for trial in own) else ()
+        trials = tuple(self.trials.get(number, {}) for number in range(len(self.plan.defaults)))
+        return trials if all(trial.get("state") == "finished" for trial in trials) else ()
 
     def _climb(self, trial: Record, loss: float) -> bool:
         """Enter a loss at the trial's next rung, and say whether it is among the best third there."""

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from lsam.data.names import listing
 from lsam.errors import InputError
+from lsam.files.names import listing
 from lsam.study.file import Study, TableEntry
 
 logger = logging.getLogger(__name__)
@@ -15,13 +15,15 @@ def only(study: Study, names: Sequence[str]) -> Study:
     known = [entry.known_as for entry in study.datasets]
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"The study has no table called {unknown[0]!r}; it has {listing(known)}.")
-    return study.model_copy(update={"datasets": [own for own in study.datasets if own.known_as in names]})
+    return study.model_copy(
+        update={"datasets": [entry for entry in study.datasets if entry.known_as in names]}
+    )
 
 
 def from_folder(study: Study, folder: Path) -> tuple[Study, list[str]]:
     """The study with its OpenML tables read from `folder`, and the names of those that are not there."""
     if not folder.is_dir():
-        raise InputError(f"--tables {folder} is not a folder.")
+        raise InputError(f"{folder} is not a folder of tables.")
     files = sorted(path.absolute() for path in folder.iterdir())
     entries, absent = [], []
     for entry in study.datasets:

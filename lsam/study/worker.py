@@ -1,20 +1,24 @@
-"""The process that runs jobs, and turns whatever befalls one into a message."""
+"""The process that runs jobs, and turns whatever befalls one into an event."""
 
 import math
 import tempfile
+import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from lsam import storage
 from lsam.config import CHECKPOINT_SECONDS
 from lsam.errors import InputError, StorageError
-from lsam.methods.checkpoints import Checkpoints, OutOfTime
-from lsam.store import Store
+from lsam.storage import Store
+from lsam.study.events import Event, Failed, Halted, Paused, Rung
 from lsam.study.folds import Folds
-from lsam.study.jobs import CLOCKS, Job, Message
+from lsam.study.jobs import Job, Workspace, checkpoint_prefix
 from lsam.study.records import Records
+from lsam.training.checkpoints import Checkpoints, OutOfTime
+
+CLOCKS = {"seconds": time.perf_counter, "cpu_seconds": time.process_time}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,32 +48,35 @@ class Worker:
     def folds(self) -> Folds:
         return Folds(self.records, self.site.cache)
 
-    def run(self, job: Job) -> Iterator[Message]:
+    def run(self, job: Job) -> Iterator[Event]:
         """Never raises: a job's failure is its own, and only the storage's halts the study."""
         site, spent = self.site, dict.fromkeys(CLOCKS, 0.0)
         try:
             store = self.records.store
         except StorageError as error:
-            yield {"halt": str(error), "done": True}
+            yield Halted(str(error))
             return
-        checkpoints = Checkpoints(store, job.checkpoint, site.checkpoint_seconds, site.deadline)
-        messages = job.run(self, checkpoints)
+        checkpoints = Checkpoints(store, checkpoint_prefix(job.name), site.checkpoint_seconds, site.deadline)
+        events = job.run(Workspace(self.records, self.folds, checkpoints, self.n_threads))
         while True:
             starts = {name: clock() for name, clock in CLOCKS.items()}
-            try:
-                message = next(messages)
-            except OutOfTime:
-                message = {"paused": True}
-            except StorageError as error:
-                message = {"halt": str(error)}
-            except Exception as error:
-                kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-                message = {"error": kind + " ".join(str(error).split())[:500]}
-                if isinstance(error, OSError) and error.errno in storage.DISK_FULL:
-                    message = {"halt": f"A worker's disk is full: {error}"}
+            event = _next_event(events)
             spent = {name: spent[name] + clock() - starts[name] for name, clock in CLOCKS.items()}
-            done = "rung" not in message
-            saved = {"checkpoints": sorted(checkpoints.names), "resumed_steps": checkpoints.resumed_steps}
-            yield message | saved | spent | {"done": done}
-            if done:
+            cost = spent | {"resumed_steps": checkpoints.resumed_steps}
+            yield replace(event, cost=cost, checkpoints=tuple(checkpoints.names))
+            if not isinstance(event, Rung):
                 return
+
+
+def _next_event(events: Iterator[Event]) -> Event:
+    try:
+        return next(events)
+    except OutOfTime:
+        return Paused()
+    except StorageError as error:
+        return Halted(str(error))
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in storage.DISK_FULL:
+            return Halted(f"A worker's disk is full: {error}")
+        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        return Failed(kind + " ".join(str(error).split())[:500])

@@ -43,10 +43,6 @@ def to_host(tree: Any, members: slice) -> Any:
     return jax.tree.map(lambda array: np.array(np.asarray(array)[members]), tree)
 
 
-def on_gpu() -> bool:
-    return jax.default_backend() == "gpu"
-
-
 def use_every_core() -> None:
     """Make each core a device, unless JAX has started. XLA's own threads gain little on small networks."""
     if jax.config.values["jax_num_cpu_devices"] < 0 and "PJRT_NPROC" not in os.environ:

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int
 
-from lsam.model.architecture import pad
-from lsam.outcome import Outcome
+from lsam.model.shapes import pad
 from lsam.table import Table
+from lsam.tasks import Task
 from lsam.training.compiling import quick_jit
 from lsam.training.devices import Placement
 from lsam.training.step import Batch, Program
@@ -34,17 +34,17 @@ class Feed:
     def __init__(
         self,
         table: Table,
-        outcome: Outcome,
+        task: Task,
         program: Program,
         placement: Placement,
         train_rows: Sequence[np.ndarray],
         seeds: Sequence[tuple[int, int]],
     ) -> None:
-        self.table, self.outcome, self.program, self.placement = table, outcome, program, placement
+        self.table, self.task, self.program, self.placement = table, task, program, placement
         self.train_rows, self.seeds = train_rows, seeds
         self.mean_weight = table.row_weights.mean(dtype=float)
 
-        row_bytes = 5 * program.architecture.n_features
+        row_bytes = 5 * program.network.n_features
         self.streams = len(table) * row_bytes > MAX_RESIDENT_BYTES
         self.block_rows = max(WINDOW_BYTES // WINDOW_BLOCKS // row_bytes, 1)
         self.window_rows = self.block_rows * WINDOW_BLOCKS if self.streams else len(table)
@@ -67,14 +67,14 @@ class Feed:
         )
 
     def _read(self, period: int) -> tuple[Batch, Int[np.ndarray, "step member row"]]:
-        window, own_rows = self.resident, self.train_rows
+        window, member_rows = self.resident, self.train_rows
         if window is None:
             rows = self._window(period)
             window = self._place(self.table.take(rows))
-            own_rows = [_positions_of(train, rows) for train in self.train_rows]
+            member_rows = [_positions_of(train, rows) for train in self.train_rows]
         orders = [
-            self._shuffle(own, np.random.default_rng([*seed, period]))
-            for own, seed in zip(own_rows, self.seeds, strict=True)
+            self._shuffle(rows, np.random.default_rng([*seed, period]))
+            for rows, seed in zip(member_rows, self.seeds, strict=True)
         ]
         return window, np.stack([orders[index % len(orders)] for index in range(self.placement.n_padded)], 1)
 
@@ -93,14 +93,14 @@ class Feed:
         return epochs.ravel()[:size].reshape(self.period_steps, -1)
 
     def _place(self, table: Table) -> Batch:
-        n_features = self.program.architecture.n_features
+        n_features = self.program.network.n_features
         # Rounded up where that is cheap, so that tables of about one size share the compiled gather.
         rounded = 4 ** -(-self.window_rows.bit_length() // 2)
         n_rows = rounded if 5 * rounded * n_features <= WINDOW_BYTES else self.window_rows
         arrays = (
             pad(table.values, n_features),
             pad(table.observed, n_features),
-            self.outcome.targets(table.y).astype(np.float32),
+            self.task.targets(table.y).astype(np.float32),
             (table.row_weights / self.mean_weight).astype(np.float32),
         )
         return Batch(*self.placement.put([pad(array, n_rows, axis=0) for array in arrays]))

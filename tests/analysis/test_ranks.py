@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from scipy import stats
+from sklearn.metrics import log_loss
 
-from lsam.analysis import meta
 from lsam.analysis.plots import critical_differences
-from lsam.analysis.published import paper_nll
 from lsam.analysis.ranks import Ranking, wins
 from lsam.analysis.scores import ACCURACY, PAPER_NLL, Scores
-from lsam.metrics import mean_loss
+from lsam.paper import meta
+from lsam.paper.published import paper_nll
 
 PUBLISHED = Path(__file__).parents[3] / "shared" / "paper" / "published-results.csv"
 MERITS = pd.DataFrame(np.random.default_rng(0).normal(size=(18, 8)) + np.arange(8) / 2)
@@ -69,9 +69,9 @@ def test_meta_learning_finds_the_trait_that_decides():
 def test_the_papers_nll_is_twice_the_true_one_for_two_classes_and_equal_past_label_1():
     rng = np.random.default_rng(0)
     two, labels = rng.dirichlet([1, 1], 50), rng.integers(2, size=50)
-    assert paper_nll(two, labels) == pytest.approx(2 * mean_loss(two, labels))
+    assert paper_nll(two, labels) == pytest.approx(2 * log_loss(labels, two))
     four = rng.dirichlet([1] * 4, 50)
-    assert paper_nll(four, labels + 2) == pytest.approx(mean_loss(four, labels + 2))
+    assert paper_nll(four, labels + 2) == pytest.approx(log_loss(labels + 2, four, labels=range(4)))
 
 
 @pytest.mark.skipif(not PUBLISHED.exists(), reason="The authors' results are not ours to ship.")

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from samples import run_here, write_table
 
-from lsam.store import Store
+from lsam.storage import Store
 from lsam.study.file import Study
 from lsam.study.plan import plan_grid
 from lsam.study.records import Records

@@ -7,14 +7,14 @@ import sys
 
 import pandas as pd
 import pytest
+from samples import make_schema
 
+from lsam.analysis.page import write_page
 from lsam.analysis.section import Section
 from lsam.cli.display import print_schema, print_table, progress_bar
 from lsam.cli.main import build_parser, run
 from lsam.cli.options import source_from
-from lsam.cli.page import write_page
 from lsam.data.options import ReadOptions
-from lsam.data.schema import Schema
 from lsam.errors import InputError
 
 
@@ -109,7 +109,7 @@ def test_the_bar_shows_on_a_terminal_only(monkeypatch):
 
 def test_the_summary_of_a_wide_table_is_short_and_shows_the_odd_column(capsys):
     X = pd.DataFrame({f"gene{at}": [1.0, 2.0] for at in range(300)} | {"site": ["a", "b"]})
-    print_schema(Schema.fit(X, [0, 1], task="classification"))
+    print_schema(make_schema(X, [0, 1]))
     out = capsys.readouterr().out
 
     assert len(out.splitlines()) < 60

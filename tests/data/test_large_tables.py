@@ -9,15 +9,16 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
+from samples import make_schema
 
-from lsam.data import encoding, files, parts, shards
+from lsam.data import encoding, parts, shards
 from lsam.data.dataset import read_dataset, write_dataset
 from lsam.data.encoding import encode_rows, fit_schema
 from lsam.data.options import ReadOptions
-from lsam.data.schema import Schema
 from lsam.data.sources import Source, load_dataset
 from lsam.errors import InputError
-from lsam.store import localize
+from lsam.files import formats
+from lsam.storage import localize
 from lsam.table import ROW_FIELDS
 
 N_ROWS = 3000
@@ -56,7 +57,7 @@ def load(tmp_path):
 @pytest.fixture
 def shrink(monkeypatch):
     def shrink():
-        monkeypatch.setattr(files, "BATCH_ROWS", 170)
+        monkeypatch.setattr(formats, "BATCH_ROWS", 170)
         monkeypatch.setattr(parts, "PART_CELLS", 2500)
         monkeypatch.setattr(encoding, "SAMPLE_ROWS", 200)
         monkeypatch.setattr(shards, "MAX_LOADED_CELLS", 100)
@@ -90,7 +91,7 @@ def test_a_large_table_is_read_as_a_small_one_is(load, shrink, tmp_path, name):
 def test_the_schema_sees_only_its_rows_but_every_class(load, tmp_path):
     data = load()
     schema = fit_schema(data, TRAIN)
-    alone = Schema.fit(data.features.read(TRAIN), data.target[TRAIN], task=data.task)
+    alone = make_schema(data.features.read(TRAIN), data.target[TRAIN], task=data.task)
     assert schema.columns == alone.columns
     assert "Test only" not in schema.columns[1].levels
     table = encode_rows(data, schema, tmp_path / "test", np.array([4, 8]))

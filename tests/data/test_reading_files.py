@@ -10,13 +10,13 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
-from lsam.data import text
 from lsam.data.encoding import fit_schema
-from lsam.data.files import read_batches, read_file
-from lsam.data.names import find_column
 from lsam.data.options import ReadOptions
 from lsam.data.sources import Source, load_dataset
 from lsam.errors import InputError
+from lsam.files import text
+from lsam.files.formats import read_batches, read_file
+from lsam.files.names import find_column
 
 ROWS = [
     ["dose", "city", "seen", "BAD"],
@@ -136,7 +136,7 @@ def test_a_broken_row_is_named_by_its_line(write, small_head, fault, message, n_
         ("", "is empty"),
         ("a,b\n", "no rows"),
         ("a,b,a\n1,2,3\n", "duplicate name 'a' in columns 1 and 3"),
-        ("1.5,2,0\n3,4,1\n", "--no-header"),
+        ("1.5,2,0\n3,4,1\n", "header.*=False"),
         (b"PAR1 and no more", "cannot be read"),
         (b"PK\x03\x04 and no more", "workbook"),
         (gzip.compress(CLEAN.encode())[:-20], "cannot be read"),
@@ -194,7 +194,7 @@ def test_the_quirks_of_well_known_files(write, contents, target, header, shape, 
 
 
 def test_a_number_in_the_data_is_not_taken_for_the_targets_name(write):
-    with pytest.raises(InputError, match="--no-header"):
+    with pytest.raises(InputError, match=r"header.*=False"):
         load_dataset(Source(str(write("5 1.5 9\n3 2.5 0\n")), "3"))
 
 
@@ -225,14 +225,14 @@ def test_a_late_windows_character_is_never_misread(write, monkeypatch, separator
     monkeypatch.setattr(text, "BLOCK_BYTES", 2000)
     path = write(("town,y\n" + "Basel,1\n" * n_rows + "Zürich,0\n").replace(",", separator).encode("cp1252"))
     assert read_file(path, expect=["y"])["town"][-1].as_py() == "Zürich"
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.raises(InputError, match=r"read_options.*encoding"):
         read_file(path, ReadOptions(encoding="utf-8"), expect=["y"])
 
 
 def test_rows_without_a_header_are_text_whatever_the_extension(tmp_path):
     path, source = tmp_path / "kidney.arff", {"target": "3", "options": ReadOptions(header=False)}
     path.write_bytes(b"48,?,ckd\r\n7,no,ckd,\r\n62,yes,notckd\r\n")
-    with pytest.raises(InputError, match="--no-header"):
+    with pytest.raises(InputError, match=r"header.*=False"):
         load_dataset(Source(str(path), "class"))
     assert load_dataset(Source(str(path), **source)).target.tolist() == ["ckd", "ckd", "notckd"]
     path.write_bytes(path.read_bytes() + b"75,,no,notckd\r\n")

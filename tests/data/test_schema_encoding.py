@@ -10,19 +10,21 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from samples import make_schema
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import estimator_checks
 
-from lsam.data.options import MAX_CELL_CHARACTERS, MAX_CLASSES, MAX_COLUMNS, ReadOptions
+from lsam.data.options import MAX_CLASSES, ReadOptions
 from lsam.data.schema import Schema
 from lsam.errors import InputError
+from lsam.files.options import MAX_CELL_CHARACTERS, MAX_COLUMNS
 
 N = 100
 
 
 def fit(X, **kwargs):
-    return Schema.fit(X, np.arange(len(X)) % 2, task="classification", **kwargs)
+    return make_schema(X, np.arange(len(X)) % 2, task="classification", **kwargs)
 
 
 def one_column(cells, name="x", **options):
@@ -115,7 +117,7 @@ def test_unseen_levels_and_new_gaps_are_unobserved_and_noted_once(caplog):
 
 def test_a_stray_cell_among_numbers_is_named():
     cells = ["0.5", "1.5", "<0.01", "2.5"]
-    with pytest.raises(InputError, match=r"'crp'.*row 3 is '<0.01'.*--missing"):
+    with pytest.raises(InputError, match=r"'crp'.*row 3 is '<0.01'.*missing"):
         one_column(cells, "crp")
     assert one_column(cells, missing=("<0.01",))[0].kind == "number"
     with pytest.raises(InputError, match="row 102 is 'high'"):
@@ -129,7 +131,7 @@ def test_grades_with_one_word_are_levels_but_not_silently(caplog):
 
 def test_ambiguous_dates_need_an_option():
     cells = ["01/02/2024", "02/01/2024"]
-    with pytest.raises(InputError, match=r"ambiguous.*--day-first"):
+    with pytest.raises(InputError, match=r"ambiguous.*day_first"):
         one_column(cells)
     assert np.diff(one_column(cells, day_first=True)[1].values[:, 0]) < 0
     assert np.diff(one_column(cells, day_first=False)[1].values[:, 0]) > 0
@@ -141,7 +143,7 @@ def test_an_ambiguous_number_follows_the_table_or_the_option(caplog):
     assert one_column(["1,234"] * 2, decimal=",")[0].center == 1.234
     assert not caplog.text
     assert one_column(["1,234"] * 2)[0].center == 1234
-    assert "--decimal" in caplog.text
+    assert "read_options['decimal']" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -219,7 +221,7 @@ def test_masked_cells_are_gaps():
 @pytest.mark.parametrize("y", [[3, -1, 3], [True, False, True], ["a", "A", "NA"], [2.0, 1.0, 2.0]])
 @pytest.mark.parametrize("convert", [list, np.array, pd.Series, pd.Categorical, pl.Series, pa.array])
 def test_classes_keep_the_users_type(y, convert):
-    fitted = Schema.fit(np.eye(3), convert(y), task="classification")
+    fitted = make_schema(np.eye(3), convert(y))
     schema = Schema.from_json(json.loads(json.dumps(fitted.to_json())))
     assert repr(schema.classes.tolist()) == repr(sorted(set(y)))
     labels, labelled = schema.encode_labels([*y, None])
@@ -229,17 +231,17 @@ def test_classes_keep_the_users_type(y, convert):
 
 def test_unusable_labels_are_named():
     with pytest.raises(InputError, match="one class only, 'a'"):
-        Schema.fit(np.eye(3), ["a", None, "a"], task="classification")
+        make_schema(np.eye(3), ["a", None, "a"])
     with pytest.raises(InputError, match="label '7' is not among"):
         fit(np.eye(2)).encode_labels([0, 7])
     with pytest.raises(InputError, match="target of numbers"):
-        Schema.fit(np.eye(2), ["a", "b"], task="regression")
+        make_schema(np.eye(2), ["a", "b"], task="regression")
 
 
 def test_large_real_tables_are_within_the_limits():
     assert len(fit(np.zeros((4, 2_500))).features) == 2_500
     X = pa.table({"code": [f"c{row % 10_000}" for row in range(20_000)]})
-    table = Schema.fit(X, np.arange(len(X)) % 100, task="classification").encode(X)
+    table = make_schema(X, np.arange(len(X)) % 100).encode(X)
     assert (table.n_levels, table.n_classes) == ((10_000,), 100)
 
 
@@ -247,7 +249,7 @@ def test_past_the_limits_is_refused():
     with pytest.raises(InputError, match="columns; the limit"):
         fit(np.zeros((2, MAX_COLUMNS + 1)))
     with pytest.raises(InputError, match="classes; the limit"):
-        Schema.fit(np.zeros((MAX_CLASSES + 1, 1)), np.arange(MAX_CLASSES + 1), task="classification")
+        make_schema(np.zeros((MAX_CLASSES + 1, 1)), np.arange(MAX_CLASSES + 1))
     with pytest.raises(InputError, match="characters"):
         one_column(["a", "b" * (MAX_CELL_CHARACTERS + 1)])
 
@@ -256,7 +258,7 @@ class Encoder(ClassifierMixin, BaseEstimator):
     """The least estimator that hands its input straight to a schema."""
 
     def fit(self, X, y):
-        self.schema_ = Schema.fit(X, y, task="classification")
+        self.schema_ = make_schema(X, y)
         self.n_features_in_ = len(self.schema_.columns)
         return self
 
@@ -298,5 +300,5 @@ def test_importing_the_readers_loads_nothing_heavy():
 def test_rows_without_a_label_teach_the_schema_nothing():
     X = pd.DataFrame({"dose": [1.0, 2.0, 3.0, 900.0, 900.0], "site": list("aabzz")})
     y = ["x", "y", "x", None, None]
-    whole, labelled = (Schema.fit(X[:n], y[:n], task="classification") for n in (5, 3))
+    whole, labelled = (make_schema(X[:n], y[:n]) for n in (5, 3))
     assert whole.columns == labelled.columns

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lsam.data.output import write_csv
 from lsam.data.shards import read_shards, write_shards
 from lsam.errors import InputError
+from lsam.files.output import write_csv
 from lsam.table import ROW_FIELDS, Table
 
 VALUES = np.random.default_rng(0).normal(size=(3, 10)).astype(np.float32).T

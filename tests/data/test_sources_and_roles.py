@@ -55,7 +55,7 @@ def test_roles_leave_the_features_and_unlabelled_rows_are_counted(load, caplog):
 @pytest.mark.parametrize(
     ("kwargs", "message"),
     [
-        ({}, "needs --target"),
+        ({}, "needs `y`"),
         ({"target": "z"}, "no column 'z'"),
         ({"target": "e"}, "no label"),
         ({"target": "y", "weight": "x"}, "weight of 0 or more in row 2"),

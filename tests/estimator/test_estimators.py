@@ -182,7 +182,7 @@ def test_rows_without_a_label_are_left_out_with_a_note(data, caplog):
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
-        ({"preset": "fast"}, "preset must be one of"),
+        ({"preset": "fast"}, "`preset` must be one of"),
         ({"settings": {"step": 3}}, "Unknown setting 'step'"),
         ({"settings": {"steps": 0.5}}, "must be of type int"),
         ({"settings": {"learning_rate": -1}}, "above 0"),

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from samples import make_table
 
-from lsam.config import make_setting
 from lsam.estimator.fitting import fit_ensemble
-from lsam.model.architecture import pad
-from lsam.model.network import Network
+from lsam.model.scope import Scope, apply
+from lsam.model.shapes import pad
+from lsam.presets import make_setting
 
 SETTINGS = {
     "default": {},
@@ -32,20 +32,17 @@ def ensemble(request, table):
 def member(ensemble):
     """The outputs and the gradients of one trained member, with dropout on."""
     (part,) = ensemble.parts
-    weights = jax.tree.map(lambda array: array[0], part.weights)
+    params = jax.tree.map(lambda array: array[0], part.params)
 
     @jax.jit
     def run(values, observed):
-        def total(weights):
-            network = Network(part.architecture)
-            result = network.apply(
-                {"params": weights}, part.constants, values, observed, key=jax.random.key(0)
-            )
+        def total(params):
+            result = apply(part.network, Scope(params, jax.random.key(0)), part.constants, values, observed)
             return result.outputs[:, 0].sum() + result.penalty, result.outputs
 
-        return jax.grad(total, has_aux=True)(weights)
+        return jax.grad(total, has_aux=True)(params)
 
-    return lambda *arrays: run(*(pad(array[:64], part.architecture.n_features) for array in arrays))
+    return lambda *arrays: run(*(pad(array[:64], part.network.n_features) for array in arrays))
 
 
 def test_each_feature_has_an_embedding_of_its_own(ensemble, table):
@@ -85,7 +82,7 @@ def test_only_the_default_tells_a_gap_from_a_dropped_feature(ensemble, table):
     kept = np.broadcast_to(np.arange(5) != 2, (32, 5))
     as_gap = ensemble.predict(replace(rows, observed=kept))
     as_dropped = np.concatenate(list(ensemble.predict_subsets(rows, kept[:1])))
-    assert np.allclose(as_gap, as_dropped, atol=1e-5) == ensemble.parts[0].setting.is_paper
+    assert np.allclose(as_gap, as_dropped, atol=1e-5) == (ensemble.leader.setting["preset"] == "paper")
 
 
 @pytest.mark.parametrize("n_subsets", [20, 1100])

@@ -9,7 +9,7 @@ from ray_jobs.main import main
 
 class Runner(tuner.JobRunner):
     def reset_config(self, config):
-        if hasattr(self, "messages"):
+        if hasattr(self, "events"):
             self.worker.records.store.write(f"deaths/{os.getpid()}", b"")
             os._exit(137)
         return super().reset_config(config)

@@ -16,11 +16,12 @@ import pytest
 from samples import run_here, write_table
 
 from lsam.data.sources import Source
-from lsam.store import Store
-from lsam.study.file import Study, read_study
-from lsam.study.plan import plan_grid, plan_tune
+from lsam.storage import Store
+from lsam.study.file import read_study
+from lsam.study.plan import plan_grid
 from lsam.study.records import Records
 from lsam.study.results import Results, read_trials, status
+from lsam.study.tuning import plan_tune
 from ray_jobs.main import main
 
 # ASHA's choices depend on which trial reports first, so it is off here; tests/study covers it.
@@ -121,8 +122,7 @@ def test_ray_job_submit_runs_on_both_nodes_and_leaks_no_credential(cluster, buck
 
 def test_a_model_tuned_into_s3_predicts_from_there(study, capfd):
     table = "s3://bucket/table.csv"
-    keys = {"datasets": [table], "methods": ["lsam"], "trials": 1, "settings": {"lsam": {"steps": 30}}}
-    plan = plan_tune(Study.model_validate(keys), Source(table))
+    plan = plan_tune(Source(table), "default", n_trials=1)
     assert run_here(plan, "s3://bucket/tuned") and not run_here(plan, "s3://bucket/tuned")
     assert main(["predict", "s3://bucket/tuned/model", table]) == 0
     assert len(capfd.readouterr().out.splitlines()) == 2001

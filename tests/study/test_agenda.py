@@ -15,13 +15,15 @@ from samples import QUICK, make_frame, run_here, write_table
 from lsam import plugins
 from lsam.data.sources import Source
 from lsam.errors import StorageError
-from lsam.store import Store
+from lsam.storage import Store
+from lsam.study.events import Rung
 from lsam.study.file import Study, read_study
 from lsam.study.folds import Folds, outer_splits
 from lsam.study.jobs import Cell, Trial
-from lsam.study.plan import plan_grid, plan_tune
+from lsam.study.plan import plan_grid
 from lsam.study.records import Records
 from lsam.study.results import Results, read_trials, status
+from lsam.study.tuning import plan_tune
 from ray_jobs.main import main
 
 FAST = {"lsam": QUICK | {"n_rounds": 1}, "lightgbm": {"rounds": 30, "learning_rate": 0.2}}
@@ -86,12 +88,12 @@ def test_no_test_row_reaches_a_search_or_a_fit(tmp_path, imputer):
         X.assign(target=y).to_csv(tmp_path / "table.csv", index=False)
         plan = make_plan(str(tmp_path / "table.csv"), imputers=[imputer], trials=1)
         run_here(plan, tmp_path / run)
-        cell, store = plan.cells[0], records(tmp_path / run)
+        cell, store = plan.refits[0], records(tmp_path / run)
         train = Folds(store, tmp_path).rows(cell.fold, "train")
         seen.append(
             (train.values.tolist(), store.get(f"{cell.search.name}/0")["loss"], scores(tmp_path / run)[0])
         )
-        test = outer_splits(*plan.datasets.values(), 2, 0)[0].held
+        test = outer_splits(*plan.datasets.values(), 2, 0)[0].validation
         X.loc[test, ["a", "b", "site"]] = 1e6, -5.0, "west"
     assert seen[0][:2] == seen[1][:2]
     assert seen[0][2]["nll"] != seen[1][2]["nll"]
@@ -112,7 +114,7 @@ def test_groups_stay_apart_in_outer_and_inner_folds(tmp_path):
 def test_gaps_can_spare_the_test_rows(table, tmp_path):
     plan = make_plan(table, missingness=["mcar"], corrupt="train", trials=0)
     run_here(plan, tmp_path)
-    folds, fold = Folds(records(tmp_path), tmp_path), plan.cells[0].fold
+    folds, fold = Folds(records(tmp_path), tmp_path), plan.refits[0].fold
     assert folds.rows(fold, "test").observed.all() and not folds.rows(fold, "train").observed.all()
 
 
@@ -144,7 +146,7 @@ def test_asha_stops_most_trials_and_none_without_it(table, tmp_path):
         assert sum(trial["state"] == "stopped" for trial in trials(tmp_path)) in expected
 
 
-def test_a_search_interrupted_at_any_message_ends_as_an_unbroken_one(table, tmp_path):
+def test_a_search_interrupted_at_any_event_ends_as_an_unbroken_one(table, tmp_path):
     """The same proposals and the same trials stopped: so Optuna's history and the rungs survived."""
 
     def outcome(folder):
@@ -156,17 +158,17 @@ def test_a_search_interrupted_at_any_message_ends_as_an_unbroken_one(table, tmp_
     run_here(plan, tmp_path / "unbroken")
     countdown, finished = [0], []
 
-    def vanish(job, message):
+    def vanish(job, event):
         countdown[0] -= 1
-        if countdown[0] and message["done"]:
+        if countdown[0] and not isinstance(event, Rung):
             finished.append(job.name)
         return not countdown[0]
 
-    for n_messages in range(4, 40):
-        countdown[0] = n_messages
+    for n_events in range(4, 40):
+        countdown[0] = n_events
         if not run_here(plan, tmp_path / "broken", until=vanish):
             break
-    assert n_messages > 8 and len(finished) == len(set(finished))
+    assert n_events > 8 and len(finished) == len(set(finished))
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "unbroken")
 
 
@@ -180,7 +182,7 @@ def attention(table, tmp_path_factory):
 @pytest.mark.parametrize("truncated", [False, True])
 def test_a_trial_continues_from_its_checkpoint_unless_that_is_truncated(attention, tmp_path, truncated):
     plan, unbroken = attention
-    run_here(plan, tmp_path, until=lambda job, message: "rung" in message, checkpoint_seconds=0)
+    run_here(plan, tmp_path, until=lambda job, event: isinstance(event, Rung), checkpoint_seconds=0)
     (saved,) = (tmp_path / "checkpoints").iterdir()
     if truncated:
         saved.write_bytes(saved.read_bytes()[:1000])
@@ -296,14 +298,11 @@ def test_a_tables_name_stays_text_in_the_results(table, tmp_path):
 
 
 def test_a_model_that_another_search_replaced_counts_as_missing(table, tmp_path):
-    study = {"datasets": [table], "methods": ["lsam"], "trials": 1, "settings": {"lsam": FAST["lsam"]}}
-    first, second = (
-        plan_tune(Study.model_validate(study | {"seed": seed}), Source(table)) for seed in (0, 1)
-    )
+    first, second = (plan_tune(Source(table), "default", 1, seed) for seed in (0, 1))
     run_here(first, tmp_path)
     run_here(second, tmp_path)
     assert Results.read(records(tmp_path), first.outline()).n_missing == 1
-    assert kinds(run_here(first, tmp_path)) == {"FinalModel": 1}
+    assert kinds(run_here(first, tmp_path)) == {"FitModel": 1}
     assert not run_here(first, tmp_path)
 
 
@@ -379,4 +378,4 @@ def test_a_search_replaces_lsams_defaults_only_if_it_clearly_beats_them(tmp_path
         **keys,
     )
     (cell,) = (job for job in run_here(plan, tmp_path) if isinstance(job, Cell))
-    assert (list(cell.settings) == plan.cells[0].defaults) == defaults_win
+    assert (list(cell.settings) == plan.refits[0].defaults) == defaults_win

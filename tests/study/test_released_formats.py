@@ -10,8 +10,8 @@ import pytest
 from samples import run_here
 
 import lsam
-from lsam.store import Store
-from lsam.study import spiral
+from lsam.paper import spiral
+from lsam.storage import Store
 from lsam.study.file import read_study
 from lsam.study.plan import plan_grid
 from lsam.study.records import Records

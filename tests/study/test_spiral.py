@@ -7,16 +7,20 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lsam.model.architecture import Architecture
-from lsam.model.network import initial_weights, make_network
-from lsam.store import Store
-from lsam.study import spiral
+from lsam.model.scope import Scope, apply, initial_params
+from lsam.paper import spiral
+from lsam.storage import Store
 from lsam.study.records import Records
 from ray_jobs.main import main
 
 LSAM, ENSEMBLE, *WITH_GAPS = spiral.EXPERIMENTS
 TINY = {"steps": 96, "d_model": 8, "batch_size": 128, "learning_rate": 0.01, "n_layers": 1, "n_rounds": 1}
-SMALL = [replace(own, setting=replace(own.setting, **TINY)) for own in (LSAM, ENSEMBLE, *WITH_GAPS[::4])]
+SMALL = [
+    replace(
+        full, setting=full.setting.changed({name: TINY[name] for name in TINY.keys() & full.setting.flat()})
+    )
+    for full in (LSAM, ENSEMBLE, *WITH_GAPS[::4])
+]
 
 
 def test_the_spiral_has_two_arms_noise_and_a_signal_with_nested_gaps():
@@ -34,12 +38,12 @@ def test_the_spiral_has_two_arms_noise_and_a_signal_with_nested_gaps():
 
 def test_a_subset_of_the_ensemble_trains_on_whole_rows_only_and_sees_no_other_feature():
     table = spiral.make_spirals([0], 0.5).take(slice(32))
-    architecture = Architecture.of(ENSEMBLE.setting, table)
-    weights = {"params": initial_weights(architecture, ENSEMBLE.setting, np.random.default_rng(0))}
-    apply = jax.jit(make_network(architecture).apply)
-    result = apply(weights, {}, table.values, table.observed, key=jax.random.key(0))
+    network = (config := ENSEMBLE.setting.network).build(table, 2)
+    nn = Scope(initial_params(config, network, {}, np.random.default_rng(0)), jax.random.key(0))
+    run = jax.jit(lambda values: apply(network, nn, {}, values, table.observed))
+    result = run(table.values)
     np.testing.assert_allclose(result.shares, np.repeat([[True] * 32, table.observed[:, 3]], 8, axis=0) / 16)
-    moved = apply(weights, {}, table.values * [1, 1, 9, 1], table.observed, key=jax.random.key(0))
+    moved = run(table.values * [1, 1, 9, 1])
     changed = (moved.outputs != result.outputs).any(axis=(1, 2))
     assert changed.tolist() == [bool(subset & 4) for subset in range(16)]
 

@@ -32,14 +32,14 @@ trials = 20
 def test_a_complete_table_has_13_conditions_and_an_incomplete_one_4(study, tmp_path):
     plan = plan_grid(read_study(study(FULL)), tmp_path)
     for name, n_conditions in (("complete", 13), ("gappy", 4)):
-        assert sum(cell.labels["dataset"] == name for cell in plan.cells) == n_conditions * 4 * 2
+        assert sum(cell.labels["dataset"] == name for cell in plan.refits) == n_conditions * 4 * 2
     assert len(plan.searches) == 2 * 4 * 2
-    assert all(cell.search.fold.index == cell.fold.index for cell in plan.cells)
+    assert all(cell.search.fold.index == cell.fold.index for cell in plan.refits)
 
 
 def test_each_condition_can_have_its_own_search(study, tmp_path):
     plan = plan_grid(read_study(study(FULL + "search_each_condition = true")), tmp_path)
-    assert len(plan.searches) == len(plan.cells)
+    assert len(plan.searches) == len(plan.refits)
 
 
 def test_a_dry_run_counts_the_work_and_writes_nothing(study, tmp_path, capsys):
@@ -69,7 +69,7 @@ def test_a_dry_run_counts_the_work_and_writes_nothing(study, tmp_path, capsys):
         ('datasets = ["complete.csv"]\n[space.lsam]\ngain = { low = 3, high = 1 }', "low <= high"),
         ('datasets = ["complete.csv"]\n[space.lsam]\ndrop_prior = [1.5]', "below 1"),
         ('datasets = ["complete.csv"]\nsettings.lightgbm.rounds = "9"', "must be of type int"),
-        ('datasets = ["complete.csv"]\nspace.lightgbm.num_leaves = [1]', "must be from 2"),
+        ('datasets = ["complete.csv"]\nspace.lightgbm.num_leaves = [1]', "must be at least 2"),
         ('datasets = ["complete.csv"]\nimputers = ["sklearn.svm:SVC"]', "no transform method"),
         ('datasets = ["complete.csv"]\nmethods = ["builtins:dict"]', "no fit method"),
         ('datasets = ["complete.csv"]\nmissingness = ["math:pi"]', "a class or a function"),

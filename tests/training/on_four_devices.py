@@ -5,26 +5,25 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from samples import QUICK, make_frame, make_table
+from samples import QUICK, make_frame, make_table, setting
 
 from lsam import LSAMClassifier
-from lsam.config import Setting
 from lsam.estimator.fitting import make_plans
-from lsam.training import checkpoint
+from lsam.training import archive
 from lsam.training.loop import Trainer
 
 table = make_table()
 for n_folds, shape in ((3, (2, 2)), (5, (4, 1))):
-    plans = make_plans(table, [Setting(steps=120)], seed=0, n_folds=n_folds)
+    plans = make_plans(table, [setting(steps=120)], seed=0, n_folds=n_folds)
     four, one = Trainer(table, plans), Trainer(table, plans, jax.devices()[:1])
     assert four.placement.mesh.devices.shape == shape
     states = four.run()
     first = next(states)
-    assert len(first.weights.current["head"].sharding.device_set) == 4
-    saved = checkpoint.to_bytes(four.on_host(first))
+    assert len(first.members.params["head"].sharding.device_set) == 4
+    saved = archive.to_bytes(four.on_host(first))
     *_, sharded = states
     *_, alone = one.run()
-    *_, moved = one.run(checkpoint.from_bytes(saved, "it", like=one.start()))
+    *_, moved = one.run(archive.from_bytes(saved, "it", like=one.start()))
     for other in (sharded, moved):
         np.testing.assert_allclose(other.best[0].outputs, alone.best[0].outputs, atol=2e-3)
 

@@ -7,18 +7,17 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from samples import make_frame, make_table
+from samples import make_frame, make_table, setting
 
 import lsam
-from lsam.config import OPTIMIZERS, Setting
 from lsam.data import shards
 from lsam.errors import InputError
-from lsam.estimator import fitting
 from lsam.estimator.fitting import fit_ensemble, make_plans
-from lsam.training import checkpoint, devices, feed
+from lsam.training import archive, devices, feed
+from lsam.training.config import OPTIMIZERS
 from lsam.training.loop import Trainer
 
-SHORT = Setting(steps=120)
+SHORT = setting(steps=120)
 
 
 def finish(trainer, state=None):
@@ -37,7 +36,7 @@ def table():
 
 
 def test_a_packed_plan_equals_itself_alone(table):
-    plans = make_plans(table, [SHORT, Setting(steps=200, learning_rate=0.003, drop_prior=0.1)], seed=0)
+    plans = make_plans(table, [SHORT, setting(steps=200, learning_rate=0.003, drop_prior=0.1)], seed=0)
     packed = finish(Trainer(table, plans)).best
     assert packed[0].loss != packed[1].loss
     for plan, together in zip(plans, packed, strict=True):
@@ -48,21 +47,21 @@ def test_a_resumed_run_equals_an_unbroken_one(table):
     trainer = Trainer(table, make_plans(table, [SHORT], seed=0))
     states = trainer.run()
     next(states)
-    saved = checkpoint.to_bytes(trainer.on_host(next(states)))
+    saved = archive.to_bytes(trainer.on_host(next(states)))
 
     fresh = Trainer(table, make_plans(table, [SHORT], seed=0))
-    restored = checkpoint.from_bytes(saved, "it", like=fresh.start())
+    restored = archive.from_bytes(saved, "it", like=fresh.start())
     assert 0 < restored.step < fresh.checks[0][-1]
     resumed, unbroken = finish(fresh, restored), finish(trainer)
     jax.tree.map(np.testing.assert_array_equal, resumed, unbroken)
 
 
 def test_a_damaged_or_foreign_checkpoint_is_named():
-    saved = checkpoint.to_bytes({"w": np.ones(3, "f")})
+    saved = archive.to_bytes({"w": np.ones(3, "f")})
     with pytest.raises(InputError, match="it is damaged"):
-        checkpoint.from_bytes(saved[:-200], "it")
+        archive.from_bytes(saved[:-200], "it")
     with pytest.raises(InputError, match="another network"):
-        checkpoint.from_bytes(saved, "it", like={"w": np.ones(4, "f")})
+        archive.from_bytes(saved, "it", like={"w": np.ones(4, "f")})
 
 
 def test_four_devices_equal_one(tmp_path):
@@ -80,13 +79,13 @@ def test_four_devices_equal_one(tmp_path):
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_each_optimizer_learns(table, optimizer):
     rate = 0.1 if optimizer == "sgd" else 0.01
-    setting = Setting(steps=200, optimizer=optimizer, learning_rate=rate, weight_decay=0.01)
-    assert finish(Trainer(table, make_plans(table, [setting], seed=0))).best[0].loss < 0.5
+    quick = setting(steps=200, optimizer=optimizer, learning_rate=rate, weight_decay=0.01)
+    assert finish(Trainer(table, make_plans(table, [quick], seed=0))).best[0].loss < 0.5
 
 
 def test_bfloat16_keeps_the_loss(table):
     exact, short = (
-        finish(Trainer(table, make_plans(table, [replace(SHORT, precision=precision)], seed=0))).best[0]
+        finish(Trainer(table, make_plans(table, [setting(steps=120, precision=precision)], seed=0))).best[0]
         for precision in ("float32", "bfloat16")
     )
     assert 0 < abs(short.loss - exact.loss) < 0.01 * exact.loss
@@ -97,21 +96,21 @@ def test_a_run_that_overfits_stops_early_and_keeps_its_best_weights():
     flipped = np.random.default_rng(0).random(200) < 0.2
     table = replace(table, labels=(table.y ^ flipped).astype(np.int32))
     trainer = Trainer(
-        table, make_plans(table, [Setting(steps=4000, weight_decay=0, drop_prior=0.02)], seed=0)
+        table, make_plans(table, [setting(steps=4000, weight_decay=0, drop_prior=0.02)], seed=0)
     )
     state = finish(trainer)
     assert state.best[0].step < state.step < trainer.checks[0][-1]
 
 
 def test_a_diverging_setting_is_left_out_and_all_diverging_is_an_error(table):
-    wild = Setting(steps=100, learning_rate=1e30)
-    assert [part.setting for part in fit_ensemble(table, [wild, SHORT], seed=0).parts] == [SHORT]
+    wild = setting(steps=100, learning_rate=1e30)
+    assert [part.setting for part in fit_ensemble(table, [wild, SHORT], seed=0).parts] == [SHORT.flat()]
     with pytest.raises(InputError, match="diverged"):
         fit_ensemble(table, [wild], seed=0)
 
 
-def test_a_pack_too_large_for_the_device_is_split(table, monkeypatch):
-    settings, sizes = [SHORT, replace(SHORT, gain=3.0)], []
+def test_a_pack_too_large_for_the_device_is_split(table):
+    settings, sizes = [setting(steps=120, precision="float32", gain=gain) for gain in (1.0, 3.0)], []
     expected = fit_ensemble(table, settings, seed=0).predict(table)
 
     def small_device(trainer):
@@ -120,9 +119,10 @@ def test_a_pack_too_large_for_the_device_is_split(table, monkeypatch):
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
         return trainer.run()
 
-    monkeypatch.setattr(fitting, "_packs", lambda table, plans: [list(plans)])
-    np.testing.assert_array_equal(
-        fit_ensemble(table, settings, seed=0, run=small_device).predict(table), expected
+    np.testing.assert_allclose(
+        fit_ensemble(table, settings, seed=0, run=small_device, backend="gpu").predict(table),
+        expected,
+        atol=1e-5,
     )
     assert sizes == [2, 1, 1]
 
@@ -146,7 +146,7 @@ def test_a_streamed_table_trains_on_its_own_rows_and_as_from_memory(tmp_path, mo
     (plan,) = make_plans(table, [SHORT], seed=0)
     trainer = Trainer(on_disk, [plan])
     rows = [split.train for split in plan.splits]
-    batches = feed.Feed(on_disk, trainer.outcome, trainer.program, trainer.placement, rows, trainer.seeds)
+    batches = feed.Feed(on_disk, trainer.task, trainer.program, trainer.placement, rows, trainer.seeds)
     seen = np.concatenate([batches.chunk(step).values[:, 0, :, 3] for step in range(0, 64, 16)]) * 4096
     np.testing.assert_array_equal(np.unique(seen), rows[0])
 

@@ -1,0 +1,1 @@
+"""Users' files, workbooks, frames and OpenML tables, down to batches of cells."""

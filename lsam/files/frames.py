@@ -1,0 +1,106 @@
+"""One view of NumPy, pandas, Polars and Arrow input, as Arrow columns or as a few Python rows."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from lsam.errors import InputError
+from lsam.files.cells import CellTypeError, text_of
+from lsam.files.names import check_names
+
+# A column: Python objects where it is too short to repay a call to Arrow.
+Cells: TypeAlias = pa.Array | Sequence[Any]
+FEW_ROWS = 48
+
+
+class Frame:
+    """A table of any supported kind, which is read and never changed."""
+
+    def __init__(self, X: Any) -> None:
+        names = None
+        if hasattr(X, "iloc") and X.ndim == 2:
+            names = X.columns.tolist()
+        elif hasattr(X, "to_arrow") and hasattr(X, "columns"):
+            X, names = X.to_arrow(), X.columns
+        elif isinstance(X, pa.Table | pa.RecordBatch):
+            names = X.column_names
+        elif not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind != "c"):
+            X = _checked_array(X)
+        self.data = X
+        self.n_rows, self.n_columns = X.shape
+        self.names: list[str] | None = None
+        if names is not None and any(isinstance(name, str) for name in names):
+            self.names = list(map(str, names))
+        check_names(self.names or [str(position) for position in range(self.n_columns)], "The table")
+
+    @property
+    def is_matrix(self) -> bool:
+        return isinstance(self.data, np.ndarray) and self.data.dtype.kind in "fiu"
+
+    def column(self, position: int) -> pa.Array:
+        data = getattr(self.data, "iloc", self.data)
+        try:
+            return as_arrow(
+                data[position] if isinstance(data, pa.Table | pa.RecordBatch) else data[:, position]
+            )
+        except CellTypeError as error:
+            raise CellTypeError(
+                f"Column {self.names[position] if self.names else position!r}: {error}"
+            ) from None
+
+    def columns(self, positions: Sequence[int]) -> list[Cells]:
+        if not 0 < self.n_rows <= FEW_ROWS:
+            return [self.column(position) for position in positions]
+        if isinstance(self.data, pa.Table | pa.RecordBatch):
+            return [self.data.column(position).to_pylist() for position in positions]
+        rows = self.data if isinstance(self.data, np.ndarray) else self.data.to_numpy(dtype=object)
+        columns = rows.T if rows.dtype.kind in "mM" else rows.T.tolist()
+        return [columns[position] for position in positions]
+
+
+def as_arrow(column: Any) -> pa.Array:
+    """Any one-dimensional input as an Arrow array; cells of mixed types become text."""
+    if hasattr(column, "to_arrow"):
+        column = column.to_arrow()
+    if not isinstance(column, pa.Array | pa.ChunkedArray):
+        if not hasattr(column, "dtype"):
+            column = np.asarray(column, dtype=object)
+        if column.ndim != 1:
+            raise InputError(f"Expected one column, but got an array of shape {column.shape}.")
+        try:
+            column = pa.array(column, from_pandas=True)
+        except (pa.ArrowException, OverflowError, TypeError):
+            column = _as_text(column)
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if isinstance(column, pa.ExtensionArray) or pa.types.is_nested(column.type):
+        return _as_text(column.to_pandas())
+    if pa.types.is_dictionary(column.type):
+        values = column.dictionary
+        if isinstance(values, pa.ExtensionArray):  # Such as the intervals of pandas.cut.
+            return pa.DictionaryArray.from_arrays(column.indices, _as_text(values.to_pandas()))
+    return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
+
+
+def is_text(cells: pa.Array) -> bool:
+    return pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
+
+
+def is_numeric(cells: pa.Array) -> bool:
+    return pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
+
+
+def _as_text(cells: Any) -> pa.Array:
+    texts = pa.array([text_of(cell) or None for cell in cells], pa.string())
+    return texts.dictionary_encode() if str(getattr(cells, "dtype", "")) == "category" else texts
+
+
+def _checked_array(X: Any) -> np.ndarray:
+    from sklearn.utils import check_array
+
+    if np.ma.isMaskedArray(X):
+        X = np.where(X.mask, np.nan if X.dtype.kind in "fiu" else None, X.data)  # type: ignore[arg-type]
+    # Left to itself, NumPy turns the numbers of a list into text if one cell is text.
+    return check_array(X, dtype=object if isinstance(X, list | tuple) else None, ensure_all_finite=False)

@@ -1,0 +1,67 @@
+"""`lsam tune`: one search on all rows of a table, and then the one fit with the settings that it chose."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from lsam import storage
+from lsam.config import MODEL_FILE
+from lsam.data.sources import Source
+from lsam.methods.protocol import Size
+from lsam.presets import SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION, get_preset, method_name
+from lsam.study.events import Event, Finished
+from lsam.study.file import Study
+from lsam.study.folds import Fold, outer_splits
+from lsam.study.jobs import Training, Workspace
+from lsam.study.plan import Plan
+from lsam.study.records import MODEL
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitModel(Training):
+    """Leave the model that `lsam fit` would give with these settings, and the settings beside it."""
+
+    preset: str
+    roles: dict[str, str | None] = field(repr=False)
+
+    def run(self, space: Workspace) -> Iterator[Event]:
+        from lsam.estimator.fitting import fit_predictor
+
+        store, settings = space.records.store, list(self.settings)
+        dataset = replace(space.folds.dataset(self.fold.table), roles=self.roles)
+        predictor = fit_predictor(
+            dataset,
+            self.preset,
+            settings,
+            n_folds=self.inner_folds,
+            seed=self.fold.seed,
+            run=space.checkpoints.run,
+        )
+        if store.local:
+            predictor.save(store.local / MODEL)
+        else:
+            with tempfile.TemporaryDirectory() as scratch:
+                predictor.save(scratch)
+                store.upload(Path(scratch), MODEL, last=MODEL_FILE)
+        store.write(SETTINGS_FILE, storage.to_json(SETTINGS_FORMAT, SETTINGS_VERSION, {"settings": settings}))
+        yield Finished(
+            {"settings": settings, "values": predictor.ensemble.scores, "model": space.records.model_marks()}
+        )
+
+
+def plan_tune(source: Source, preset: str, n_trials: int, seed: int = 0) -> Plan:
+    get_preset(preset)
+    plan, method = Plan(product="models"), method_name(preset)
+    study = Study.model_validate(
+        {"datasets": [source.location], "methods": [method], "trials": n_trials, "seed": seed}
+    )
+    dataset, schema = plan.load(source)
+    outer_splits(dataset, 2, seed)  # Refuses groups and times that cannot be split.
+    size, fold = (
+        Size(len(dataset), len(schema.features), len(schema.classes)),
+        Fold(table=dataset.digest, seed=seed),
+    )
+    plan.add(study, dataset.name, size, fold, method, partial(FitModel, preset=preset, roles=dataset.roles))
+    return plan

@@ -1,0 +1,61 @@
+"""Trees of arrays through Orbax, as one archive whose checksums reveal damage."""
+
+import io
+import logging
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from lsam.errors import InputError, StorageError
+
+
+@contextmanager
+def _orbax() -> Iterator[Any]:
+    """Orbax logs through absl, which would configure a root logger that has no handler."""
+    logging.root.addHandler(handler := logging.NullHandler())
+    try:
+        import orbax.checkpoint
+
+        yield orbax.checkpoint
+    finally:
+        logging.root.removeHandler(handler)
+
+
+def to_bytes(tree: Any) -> bytes:
+    """Orbax writes only to a file system, so its folder is packed to travel to any storage."""
+    archive = io.BytesIO()
+    with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(archive, "w") as packed:
+        folder = Path(scratch, "tree")
+        try:
+            with _orbax() as ocp, ocp.StandardCheckpointer() as checkpointer:
+                checkpointer.save(folder, jax.tree.map(np.asarray, tree))
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            raise StorageError(f"Parameters cannot be written in {scratch}: {str(error)[:200]}") from error
+        (folder / "commit_success.txt").write_text("")  # It names the temporary folder.
+        for path in sorted(folder.rglob("*")):
+            packed.write(path, path.relative_to(folder))
+    return archive.getvalue()
+
+
+def from_bytes(data: bytes, name: str, like: Any = None) -> Any:
+    """NumPy arrays, whatever devices wrote them; in the structure and types of `like`, if given."""
+    target = jax.tree.map(np.asarray, like)
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            zipfile.ZipFile(io.BytesIO(data)).extractall(folder)
+            with _orbax() as ocp, ocp.PyTreeCheckpointer() as checkpointer:
+                tree = checkpointer.restore(folder, target)
+        except (zipfile.BadZipFile, ValueError) as error:
+            raise InputError(f"{name} is damaged or incomplete: {str(error).splitlines()[0]}") from error
+    if like is None:
+        return tree
+    # Orbax accepts a NumPy target of the wrong shape without a word.
+    if jax.tree.map(np.shape, tree) != jax.tree.map(np.shape, target):
+        raise InputError(f"{name} was written for another network or table.")
+    return jax.tree.map(lambda old, new: new if isinstance(old, np.ndarray) else new.item(), like, tree)

@@ -1,0 +1,50 @@
+"""How a network is trained."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from lsam.config import Config, fixed, limited
+
+OPTIMIZERS = ("adam", "adabelief", "sgd")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(Config):
+    """docs/model.md explains each setting. The fixed fields differ only between presets."""
+
+    optimizer: str = limited("adam", choices=OPTIMIZERS)
+    batch_size: int = 0  # 0 follows the size of the table.
+    steps: int = limited(350, above=0)
+    learning_rate: float = limited(0.012, above=0)
+    weight_decay: float = 0.7
+    head_decay: float = 0.3
+    averaging: float = 0.15
+
+    budget_rule: Literal["scaled", "epochs", "exact"] = fixed("scaled")
+    schedule: Literal["cosine", "stairs"] = fixed("cosine")
+    b2: float = fixed(0.99)  # The decay of the optimiser's second moment.
+    full_decay_rows: float = fixed(4_000)  # On larger tables, weight decay falls as the budget grows.
+    one_vs_rest: bool = fixed(False)  # Sum a binary cross-entropy over the softmax outputs.
+    # The shares of the budget at which the validation rows are scored.
+    checks: tuple[float, ...] = fixed((0.06, 1 / 9, 0.2, 1 / 3, 0.45, 0.6, 0.75, 0.88, 1.0))
+    stopping: Literal["overfit", "patience", "never"] = fixed("overfit")  # "never" keeps the last parameters.
+    calibrated: bool = fixed(True)  # Whether members are trained on several folds, blended and calibrated.
+
+    def batch(self, n_rows: int) -> int:
+        return self.batch_size or (128 if n_rows <= 20_000 else 256 if n_rows <= 200_000 else 512)
+
+    def budget(self, n_rows: int, n_features: int) -> int:
+        """The most steps to take on a table of this size."""
+        if self.budget_rule == "exact":
+            return self.steps
+        if self.budget_rule == "epochs":  # 5,000 steps or 50 epochs of 80% of the rows, whichever is longer.
+            return max(self.steps, round(self.steps / 100 * 0.8 * n_rows / self.batch(n_rows)))
+        # `steps` is for 1,000 rows. A step on a wide table costs more, and also moves more parameters.
+        narrowing = min(max(math.sqrt(64 / n_features), 1 / 3), 1)
+        return math.ceil(self.steps * narrowing * (max(n_rows, 100) / 1000) ** 0.55)
+
+    def has_stalled(self, step: int, loss: float, best_step: int, best_loss: float, budget: int) -> bool:
+        if self.stopping == "patience":
+            return step - best_step > budget / 6
+        return step >= 2.5 * best_step and loss > 1.02 * best_loss
