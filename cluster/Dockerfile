@@ -29,7 +29,7 @@ COPY --chown=1000:100 lsam /tmp/source/lsam
 COPY --chown=1000:100 ray_jobs /tmp/source/ray_jobs
 RUN uv pip install --system --no-cache --no-deps --compile-bytecode /tmp/source \
     && rm -rf /tmp/source \
-    && python -c "import boto3.linen, jax_cuda13_plugin, lightgbm, ray.tune" \
+    && python -c "import boto3, optax, jax_cuda13_plugin, lightgbm, ray.tune" \
     && lsam --help
 
 COPY --chown=1000:100 cluster/studies /opt/lsam/studies
