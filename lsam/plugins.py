@@ -1,4 +1,4 @@
-"""Users' own code, named by an import path: what a driver registered would not exist in a worker."""
+"""Users' own code, named by import path because workers would not see a registry in the driver."""
 
 import pkgutil
 from functools import cache
@@ -35,10 +35,9 @@ def fingerprints(*names: str) -> list[str]:
 def _fingerprint(path: str) -> str:
     named = path.partition(":")[0]
     modules = [import_module(name) for name in (named, load_plugin("plug-in", path).__module__ or named)]
-    files = [
-        storage.file_digest(Path(file)) for module in modules if (file := getattr(module, "__file__", None))
-    ]
-    return storage.digest(files, str(getattr(import_module(named.partition(".")[0]), "__version__", "")))
+    files = [getattr(module, "__file__", None) for module in modules]
+    digests = [storage.file_digest(Path(file)) for file in files if file]
+    return storage.digest(digests, str(getattr(import_module(named.partition(".")[0]), "__version__", "")))
 
 
 def make_estimator(kind: str, path: str, setting: dict[str, Any], seed: int = 0) -> Any:

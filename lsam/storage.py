@@ -125,11 +125,8 @@ class Store:
         """Store bytes, or a copy of a local file."""
 
         def attempt() -> None:
-            with (
-                pa.OSFile(str(contents))
-                if isinstance(contents, Path)
-                else pa.BufferReader(contents) as source
-            ):
+            source = pa.OSFile(str(contents)) if isinstance(contents, Path) else pa.BufferReader(contents)
+            with source:
                 if self.local is None:  # An object store shows an object only once it is closed.
                     with self.fs.open_output_stream(self._path(name), compression=None) as remote:
                         shutil.copyfileobj(source, remote, BUFFER_BYTES)
@@ -164,7 +161,7 @@ class Store:
         return {name: size for name, size in names.items() if ".tmp/" not in name}
 
     def upload(self, source: Path, folder: str, last: str) -> None:
-        """Copy a flat folder in. Its file `last` arrives after the others, and so vouches for them."""
+        """Copy a flat folder in. The file `last` is written last, so it shows that the copy is complete."""
         for path in sorted(source.iterdir(), key=lambda path: path.name == last):
             self.write(f"{folder}/{path.name}", path)
 

@@ -28,7 +28,7 @@ def as_dataset(
     options: ReadOptions = DEFAULT_OPTIONS,
     **roles: Any,
 ) -> Dataset:
-    """`categorical` holds names or positions. `roles` are `sample_weight`, `groups` and `times`."""
+    """`categorical` holds column names or positions. `roles` are `sample_weight`, `groups` and `times`."""
     frame, (labels, labelled) = Frame(X), present_labels(y)
     if not frame.n_rows or not frame.n_columns:
         raise InputError(f"The table has {frame.n_rows} rows and {frame.n_columns} feature columns.")
@@ -43,15 +43,14 @@ def as_dataset(
         table = table.filter(labelled)
     target_name = y.name if isinstance(getattr(y, "name", None), str) else None
     columns = encode_roles(len(labelled), options, **roles)
+    by_position = dict(enumerate(names))
     return Dataset(
         name="X",
         features=Spool.in_memory(table),
         target=labels if get_task(task).has_classes else outcomes(labels),
         target_name=target_name or "y",
         task=task,
-        categorical=tuple(
-            find_column(names, dict(enumerate(names)).get(key, str(key)), "") for key in categorical
-        ),
+        categorical=tuple(find_column(names, by_position.get(key, str(key)), "") for key in categorical),
         options=options,
         file_rows=np.flatnonzero(labelled),
         named=bool(frame.names),

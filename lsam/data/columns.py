@@ -14,15 +14,7 @@ import pyarrow as pa
 from lsam.data import parsing
 from lsam.data.options import MAX_LEVELS, ReadOptions
 from lsam.errors import InputError
-from lsam.files.cells import (
-    DATE,
-    PLACEHOLDERS,
-    AmbiguousDateError,
-    CellTypeError,
-    day_order,
-    level_key,
-    parse_number,
-)
+from lsam.files.cells import DATE, PLACEHOLDERS, AmbiguousDateError, CellTypeError, level_key, parse_number
 from lsam.files.frames import Cells, Frame, is_text
 
 logger = logging.getLogger(__name__)
@@ -111,8 +103,8 @@ def fit_column(
     column = Column(name=name, kind=kind, decimal=decimal or ".")
     if kind == "category":
         return _fit_levels(column, cells, options, declared)
-    if kind == "time":
-        column = replace(column, day_first=day_order(parsing.distinct(cells)[0] if is_text(cells) else ()))
+    if kind == "time" and is_text(cells):
+        column = replace(column, day_first=parsing.day_order(cells))
     numbers = np.asarray(column.read(cells, options, rows=rows))
     column.refuse_infinity(numbers, rows)
     present = numbers[~np.isnan(numbers)]
@@ -124,7 +116,7 @@ def fit_column(
     center = np.quantile(present, 0.5, method="lower")
     with np.errstate(over="ignore"):
         distances = np.minimum(np.abs(present[present != center] - center), np.finfo(float).max)
-    # The standard deviation of a normal column, but deaf to outliers and not zero in a sparse column.
+    # The standard deviation of a normal column, but robust to outliers and not zero in a sparse column.
     scale = np.quantile(distances, 0.68, method="lower") if len(distances) else 1.0
     return replace(column, center=float(center), scale=float(scale))
 
@@ -132,7 +124,7 @@ def fit_column(
 def kind_of(
     name: str, cells: pa.Array, options: ReadOptions, decimal: str | None, rows: Rows = IN_ORDER
 ) -> Kind:
-    """Number, time or category. A few stray cells do not change it: reading the column names them."""
+    """A column's kind. A few stray cells do not change it; `Column.read` reports them later."""
     if pa.types.is_boolean(cells.type):
         return "category"
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
@@ -193,12 +185,12 @@ def _fit_levels(column: Column, cells: pa.Array, options: ReadOptions, declared:
 
 
 def _is_named_id(name: str, n_distinct: int, n_present: int) -> bool:
-    """A `patient_id` with a few rows each names rows; a `site_id` with hundreds each is a feature."""
+    """Whether a column is an identifier: `patient_id` with few rows a value, not `site_id` with many."""
     return bool(ID_NAME.search(name)) and n_distinct >= max(FEW_LEVELS, n_present / 10)
 
 
 def _is_numeric_id(name: str, present: np.ndarray) -> bool:
-    """Distinct whole numbers may be prices or years, so the name has to say so too."""
+    """Whether numbers are identifiers. They may be prices or years, so the name must suggest it too."""
     if not (ID_NAME.search(name) or COUNTER_NAME.fullmatch(name)) or (present % 1).any():
         return False
     n_distinct = len(np.unique(present))

@@ -37,9 +37,7 @@ class Dataset:
     times: np.ndarray | None = None
     weights: np.ndarray | None = None
     named: bool = True  # If not, the features are x0, x1, ..., and a model finds them by position.
-    roles: dict[str, str | None] = field(
-        default_factory=dict
-    )  # The names of the columns that are no features.
+    roles: dict[str, str | None] = field(default_factory=dict)  # The non-feature columns' names, by role.
 
     def __len__(self) -> int:
         return len(self.target)
@@ -53,7 +51,7 @@ class Dataset:
 
     @cached_property
     def digest(self) -> str:
-        """Of all that bears on a model; not of the table's name or place."""
+        """A digest of everything that affects a model, which excludes the table's name and location."""
         roles = content_digest([_columns(self, ROLES)])
         settings = self.target_name, self.task, sorted(self.categorical), key_fields(self.options, KEYED)
         return storage.digest(self.features.digest, roles, settings)
@@ -63,19 +61,12 @@ def write_dataset(dataset: Dataset, folder: Path) -> None:
     with sealed(folder, FORMAT, VERSION) as (new, about):
         parts = Parts.write((batch for _, batch in dataset.features.batches()), new)
         write_batch(_columns(dataset, (*ROLES, "file_rows")), new / ROWS_FILE)
-        about.update(
-            name=dataset.name,
-            target_name=dataset.target_name,
-            task=dataset.task,
-            categorical=dataset.categorical,
-            options=asdict(dataset.options),
-            sizes=parts.sizes,
-            features=dataset.features.digest,
-        )
+        about.update({key: getattr(dataset, key) for key in ("name", "target_name", "task", "categorical")})
+        about.update(options=asdict(dataset.options), sizes=parts.sizes, features=dataset.features.digest)
 
 
 def read_dataset(folder: Path) -> Dataset:
-    """Check every file's digest. The features are read from `folder` for as long as they are used."""
+    """Open a dataset, checking every file's digest. Its features stay in `folder` and are read there."""
     about = read_manifest(folder, FORMAT, VERSION)
     rows = read_batch(folder / ROWS_FILE)
     return Dataset(

@@ -34,7 +34,7 @@ GATHERED_CELLS = 2_000
 
 
 def fit_schema(dataset: Dataset, rows: np.ndarray | None = None) -> Schema:
-    """Learn from the sorted `rows` alone, except that the classes are those of all rows.
+    """Fit a schema on the sorted `rows` alone, except that the classes are those of all rows.
 
     In a large table a sample settles kinds and scaling; levels and gaps are still counted in every row.
     """
@@ -44,9 +44,8 @@ def fit_schema(dataset: Dataset, rows: np.ndarray | None = None) -> Schema:
     n_sampled = min(n_rows, SAMPLE_ROWS, SAMPLE_CELLS // len(names))
     sample = np.sort(np.random.default_rng(0).choice(n_rows, n_sampled, replace=False))
     sample = sample if rows is None else rows[sample]
-    columns = fit_columns(
-        Frame(dataset.features.read(sample)), dataset.categorical, dataset.options, dataset.file_rows[sample]
-    )
+    options, file_rows = dataset.options, dataset.file_rows[sample]
+    columns = fit_columns(Frame(dataset.features.read(sample)), dataset.categorical, options, file_rows)
     if n_sampled < n_rows:
         columns = _counted(dataset, rows, _refit_sparse(dataset, rows, columns, n_sampled))
     if all(column.kind in LEFT_OUT for column in columns):
@@ -59,17 +58,13 @@ def fit_schema(dataset: Dataset, rows: np.ndarray | None = None) -> Schema:
         distinct = pa.array(dataset.target).unique().to_numpy(zero_copy_only=False)
         classes = fit_classes(distinct.astype(dataset.target.dtype))
     return Schema(
-        columns=tuple(columns),
-        named=dataset.named,
-        task=dataset.task,
-        classes=classes,
-        options=dataset.options,
+        columns=tuple(columns), named=dataset.named, task=dataset.task, classes=classes, options=options
     )
 
 
 @contextmanager
 def encoded(dataset: Dataset, schema: Schema, rows: np.ndarray | None = None) -> Iterator[Table]:
-    """The sorted `rows` or all: in memory, or as temporary shards if they are too many for that."""
+    """The sorted `rows` (or all) as a `Table`: in memory, or in temporary shards if they are too many."""
     if len(dataset if rows is None else rows) * len(schema.features) <= shards.MAX_LOADED_CELLS:
         yield Table.concatenate(list(encode_batches(dataset, schema, rows)))
         return
@@ -107,7 +102,7 @@ def _batches(
 def _refit_sparse(
     dataset: Dataset, rows: np.ndarray | None, columns: list[Column], n_sampled: int
 ) -> list[Column]:
-    """Fit the columns of which the sample held next to nothing on their first filled cells."""
+    """Refit the columns that were nearly empty in the sample, on their first filled cells in all rows."""
     found: dict[str, list[tuple[pa.Array, np.ndarray]]] = {
         column.name: []
         for column in columns

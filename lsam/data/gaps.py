@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 from jaxtyping import Float
+from numpy.random import Generator
 
 from lsam.data.dataset import Dataset
 from lsam.data.encoding import fit_schema
@@ -59,9 +60,8 @@ def with_gaps(
     rng = np.random.default_rng(seed)
     chosen = _choose(len(schema.features), mechanism, column_share, rng)
     draw = _plugged if is_plugin(mechanism) else _built_in
-    needed = (
-        range(len(schema.features)) if is_plugin(mechanism) or needs_driver(mechanism) else chosen.tolist()
-    )
+    reads_all = is_plugin(mechanism) or needs_driver(mechanism)
+    needed = range(len(schema.features)) if reads_all else chosen.tolist()
     with _by_column(dataset, schema, needed) as read:
         for index, rows, hidden in draw(read, schema.n_levels, mechanism, chosen, rate, rng):
             hidden = hidden & exposed
@@ -73,7 +73,7 @@ def with_gaps(
 
 @contextmanager
 def _by_column(dataset: Dataset, schema: Schema, indices: Sequence[int]) -> Iterator[Read]:
-    """These features, laid end to end on disk in one pass. Opening a batch costs all its columns."""
+    """A reader of single features, copied to disk in one pass since opening a batch reads all columns."""
     starts = {index: at * len(dataset) for at, index in enumerate(indices)}
     with tempfile.TemporaryFile() as file:
         for span, batch in dataset.features.batches():
@@ -90,7 +90,7 @@ def _by_column(dataset: Dataset, schema: Schema, indices: Sequence[int]) -> Iter
         yield read
 
 
-def _choose(n_features: int, mechanism: str, column_share: float, rng: np.random.Generator) -> np.ndarray:
+def _choose(n_features: int, mechanism: str, column_share: float, rng: Generator) -> np.ndarray:
     if needs_driver(mechanism) and n_features < 2:
         raise InputError("MAR gaps need two columns or more, since one must stay observed.")
     n_chosen = min(max(round(column_share * n_features), 1), n_features - needs_driver(mechanism))
@@ -98,14 +98,9 @@ def _choose(n_features: int, mechanism: str, column_share: float, rng: np.random
 
 
 def _built_in(
-    read: Read,
-    n_levels: tuple[int, ...],
-    mechanism: str,
-    chosen: np.ndarray,
-    rate: float,
-    rng: np.random.Generator,
+    read: Read, n_levels: tuple[int, ...], mechanism: str, chosen: np.ndarray, rate: float, rng: Generator
 ) -> Iterator[Drawn]:
-    """Put a column's observed rows in order, and hide the first."""
+    """Rank each chosen column's observed rows as the mechanism says, and hide the first `rate` of them."""
     for column in chosen.tolist():
         values = read(column)
         rows, hidden = np.flatnonzero(~np.isnan(values)), np.zeros(len(values), bool)
@@ -124,12 +119,7 @@ def _built_in(
 
 
 def _plugged(
-    read: Read,
-    n_levels: tuple[int, ...],
-    path: str,
-    chosen: np.ndarray,
-    rate: float,
-    rng: np.random.Generator,
+    read: Read, n_levels: tuple[int, ...], path: str, chosen: np.ndarray, rate: float, rng: Generator
 ) -> Iterator[Drawn]:
     values = np.column_stack([read(index) for index in range(len(n_levels))])
     observed = ~np.isnan(values)
@@ -143,7 +133,7 @@ def _plugged(
 
 
 def _normal_scores(values: np.ndarray) -> np.ndarray:
-    """By rank, or a few outliers would leave all other rows alike. A gap counts as the middle."""
+    """Normal quantiles of the ranks, so that outliers cannot flatten the rest. A gap scores 0."""
     from scipy.special import ndtri
     from scipy.stats import rankdata
 

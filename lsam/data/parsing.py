@@ -129,6 +129,10 @@ def without_codes(numbers: Floats, options: ReadOptions) -> Floats:
     return np.where(np.isin(numbers, codes), np.nan, numbers)
 
 
+def day_order(cells: Cells) -> bool | None:
+    return rules.day_order(distinct(cells)[0] if isinstance(cells, pa.Array) else map(text_of, cells))
+
+
 def read_times(cells: Cells, day_first: bool | None, options: ReadOptions) -> Floats:
     """Seconds since 1970. `day_first` applies where neither the options nor the cells settle it."""
     if isinstance(cells, pa.Array):
@@ -140,8 +144,7 @@ def read_times(cells: Cells, day_first: bool | None, options: ReadOptions) -> Fl
         if pa.types.is_timestamp(moments.type) or pa.types.is_date(moments.type):
             microseconds = moments.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
             return microseconds.to_numpy(zero_copy_only=False) / 1e6
-    texts = distinct(cells)[0] if isinstance(cells, pa.Array) else map(text_of, cells)
-    orders = (options.day_first, rules.day_order(texts), day_first)
+    orders = (options.day_first, day_order(cells), day_first)
     day_first = next((order for order in orders if order is not None), None)
     return _each(cells, _or_gap(lambda text: rules.parse_time(text, day_first), options))
 

@@ -1,4 +1,4 @@
-"""Rows on disk, as a flat folder of Arrow IPC files, and the manifest that vouches for such a folder."""
+"""Rows on disk, as a flat folder of Arrow IPC files, and the manifest of their digests."""
 
 import shutil
 import tempfile
@@ -19,7 +19,7 @@ PART_CELLS = 2**22
 
 
 class Parts:
-    """A file is mapped only while something read from it lives, so a pass holds one file in memory."""
+    """Batches in files. Each is memory-mapped only while in use, so a pass holds one file in memory."""
 
     def __init__(self, folder: Path, sizes: Sequence[int]) -> None:
         self.folder, self.sizes = folder.resolve(), list(sizes)
@@ -35,7 +35,7 @@ class Parts:
 
     @classmethod
     def temporary(cls, batches: Iterable[pa.RecordBatch]) -> Self:
-        """In a private folder, which goes when the result is collected or the process exits."""
+        """Write to a private folder, which is deleted when the result is collected or the process exits."""
         folder = Path(tempfile.mkdtemp(prefix="lsam-"))
         try:
             parts = cls.write(batches, folder)
@@ -59,9 +59,8 @@ class Parts:
             bounds = np.searchsorted(rows, self.starts.astype(rows.dtype))
         for index in np.flatnonzero(np.diff(bounds)).tolist():
             inside = rows[span := slice(bounds[index], bounds[index + 1])]
-            inside = (
-                np.arange(inside.start, inside.stop, inside.step) if isinstance(inside, range) else inside
-            )
+            if isinstance(inside, range):
+                inside = np.arange(inside.start, inside.stop, inside.step)
             yield self.batch(index), span, inside - self.starts[index]
 
 

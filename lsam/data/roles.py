@@ -1,14 +1,14 @@
 """Columns that are not features: the target, groups, times and weights."""
 
 import logging
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lsam.data import parsing
-from lsam.data.columns import IN_ORDER, Column, Rows, kind_of
+from lsam.data.columns import IN_ORDER, Column, Kind, Rows, kind_of
 from lsam.data.options import DEFAULT_OPTIONS, ReadOptions
 from lsam.errors import InputError
 from lsam.files.cells import gap_keys, level_key, parse_number
@@ -35,9 +35,7 @@ def encode_times(
 ) -> np.ndarray:
     """Ranks of numbers, datetimes or dates in text; equal times have equal ranks."""
     cells = as_arrow(column)
-    kind: Literal["number", "time"] = (
-        "number" if kind_of(name, cells, options, None, rows) == "number" else "time"
-    )
+    kind: Kind = "number" if kind_of(name, cells, options, None, rows) == "number" else "time"
     times = _read(name, kind, cells, options, rows)
     if np.isnan(times).any():
         row = rows[np.isnan(times).argmax()] + 1
@@ -94,9 +92,7 @@ def _ranks(values: pa.Array) -> np.ndarray:
     return pc.rank(values, tiebreaker="dense").to_numpy().astype(np.int32) - 1
 
 
-def _read(
-    name: str, kind: Literal["number", "time"], cells: pa.Array, options: ReadOptions, rows: Rows = IN_ORDER
-) -> np.ndarray:
+def _read(name: str, kind: Kind, cells: pa.Array, options: ReadOptions, rows: Rows = IN_ORDER) -> np.ndarray:
     column = Column(name=name, kind=kind)
     numbers = np.asarray(column.read(cells, options, parsing.decimal_marks([cells], options)[0], rows))
     column.refuse_infinity(numbers, rows)

@@ -83,10 +83,9 @@ class Schema:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
+        columns = [Column(**column | {"levels": tuple(column["levels"])}) for column in saved["columns"]]
         return cls(
-            columns=tuple(
-                Column(**column | {"levels": tuple(column["levels"])}) for column in saved["columns"]
-            ),
+            columns=tuple(columns),
             named=saved["named"],
             task=saved["task"],
             classes=np.array(saved["classes"], saved["classes_dtype"]),
@@ -126,7 +125,7 @@ class Schema:
 
     @cached_property
     def _takes_matrix(self) -> bool:
-        """Whether an array of numbers needs no reading."""
+        """Whether a numeric array can be scaled as it is, without parsing each column."""
         plain = all(column.kind == "number" and column.missing_rate < 1 for column in self.columns)
         return plain and not self.options.missing
 
@@ -154,15 +153,14 @@ class Schema:
             values.ravel()[far] = np.copysign(LINEAR_RANGE + np.log1p(excess), tails)
         if any(self.n_levels):
             unseen = (values == parsing.UNSEEN) & np.isinf(limit)
-            self._note(
-                "held levels never seen in training; those cells count as unobserved", unseen.any(axis=0)
-            )
+            concerned = unseen.any(axis=0)
+            self._note("held levels never seen in training; those cells count as unobserved", concerned)
             gaps |= unseen
         np.putmask(values, gaps, 0.0)
         return values, ~gaps
 
     def _note(self, what: str, concerned: np.ndarray) -> None:
-        """Say something about columns, once for each."""
+        """Warn `what` about the `concerned` features, once for each."""
         if new := [index for index in concerned.nonzero()[0].tolist() if (what, index) not in self._noted]:
             self._noted.update((what, index) for index in new)
             logger.warning(f"{listing([self.features[index] for index in new])} {what}.")

@@ -73,7 +73,7 @@ def write_shards(tables: Table | Iterable[Table], folder: Path, rows_per_shard: 
 
 
 def read_shards(folder: Path) -> Table:
-    """Check every shard's digest. A large table's `values` and `observed` stay in `folder`."""
+    """Open a table and check its digests. A large table's `values` and `observed` stay in `folder`."""
     about = read_manifest(folder, FORMAT, VERSION)
     parts = Parts(folder, about["sizes"])
     lazy = ("values", "observed") if len(parts) * len(about["n_levels"]) > MAX_LOADED_CELLS else ()
@@ -90,7 +90,7 @@ def _to_batch(table: Table) -> pa.RecordBatch:
             # Arrow packs booleans into bits, which NumPy could not view without a copy.
             flat = (array.view(np.uint8) if array.dtype == bool else array).ravel()
             cells = pa.array(flat).cast(pa.int32()) if name in ("groups", "times") else pa.array(flat)
-            columns[name] = (
-                pa.FixedSizeListArray.from_arrays(cells, array.shape[1]) if array.ndim > 1 else cells
-            )
+            if array.ndim > 1:
+                cells = pa.FixedSizeListArray.from_arrays(cells, array.shape[1])
+            columns[name] = cells
     return pa.record_batch(columns)

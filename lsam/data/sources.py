@@ -30,7 +30,7 @@ class Source:
 
     location: str  # A path, a URI, `sklearn:NAME` or `openml:ID`.
     target: str | None = None
-    task: TaskName | None = None  # None goes by the target's values.
+    task: TaskName | None = None  # If None, it is inferred from the target's values.
     groups: str | None = None
     time: str | None = None
     weight: str | None = None
@@ -101,9 +101,8 @@ def _spool(
     def divide(batch: pa.Table) -> pa.Table:
         chosen = batch.select([name for name in batch.column_names if name in roles])
         # A copy, since a view may keep the reader's buffer of all columns alive.
-        kept.append(
-            pa.table([pa.concat_arrays(column.chunks) for column in chosen.columns], chosen.column_names)
-        )
+        copies = [pa.concat_arrays(column.chunks) for column in chosen.columns]
+        kept.append(pa.table(copies, chosen.column_names))
         return batch.select(features)
 
     return Spool.of(map(divide, batches)), pa.concat_tables(kept)

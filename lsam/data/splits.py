@@ -6,12 +6,12 @@ from lsam.errors import InputError
 from lsam.table import Split, Table
 
 N_FOLDS = 5
-MAX_CROSS_VALIDATED = 100_000  # Past this many rows, one held-out set judges as well as five.
+MAX_CROSS_VALIDATED = 100_000  # Past this many rows, one validation set is as reliable as five.
 MAX_VALIDATION_ROWS = 50_000
 
 
 def make_folds(table: Table, n_folds: int, seed: int) -> list[Split]:
-    """Folds whose held-out rows do not overlap. Unless there are times, they cover the table."""
+    """Folds whose validation rows do not overlap. Unless there are times, they cover the table."""
     if table.times is not None:
         return _forward_folds(table.times, table.groups, n_folds)
     fold = _assign(table, n_folds, np.random.default_rng(seed))
@@ -19,7 +19,7 @@ def make_folds(table: Table, n_folds: int, seed: int) -> list[Split]:
 
 
 def count_members(n_rows: int, asked: int | None, blends: bool) -> int:
-    """The paper's methods, which do not blend, train one model."""
+    """The members to train per setting: one for a large table, and by default for the paper's methods."""
     return 1 if n_rows > MAX_CROSS_VALIDATED else asked or (N_FOLDS if blends else 1)
 
 
@@ -37,7 +37,7 @@ def validation_splits(table: Table, n_folds: int, seed: int) -> list[Split]:
 
 
 def blend_splits(table: Table, n_models: int, n_folds: int, seed: int) -> list[tuple[list[Split], int]]:
-    """Splits and a seed for each model. All hold out the same rows in the end, so they can be blended."""
+    """Splits and a seed for each model. All validate on the same rows overall, so they can be blended."""
     seeds = np.random.SeedSequence(seed).generate_state(n_models).tolist()
     first = validation_splits(table, n_folds, seeds[0])
     # Where the folds cover the table, each model can have its own: the members then differ more.
@@ -97,6 +97,6 @@ def _forward_folds(
 
 
 def _separate(groups: np.ndarray, train: np.ndarray, validation: np.ndarray, seed: int) -> np.ndarray:
-    """The rows of the groups that go to the held-out side: a fifth of those that span the cut."""
+    """The rows of the groups that go to the validation side: a fifth of those that span the cut."""
     spanning = np.intersect1d(groups[train], groups[validation])
     return np.isin(groups, np.random.default_rng(seed).permutation(spanning)[::5])

@@ -81,7 +81,7 @@ def _streams(cells: pa.Array) -> list[np.ndarray]:
 
 
 def _even_batches(tables: Iterable[pa.Table | pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Batches of one length, whatever the reader's were."""
+    """The rows of `tables`, cut again into batches of equal length."""
     waiting = None
     for table in tables:
         columns = Frame(table)

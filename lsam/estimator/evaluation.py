@@ -80,7 +80,7 @@ def evaluate_table(predictor: Predictor, table: Table, positive: Any = None) -> 
 
     predictions = predictor.ensemble.predict(table)
     score = _scorer(task, predictions, table.y, code)
-    estimates = bootstrap(lambda weights: np.array([*score(weights).values()]), table)
+    estimates = bootstrap(lambda sample_weight: np.array([*score(sample_weight).values()]), table)
     uninformed = task.predictions(np.zeros((len(table), len(task.base))))
     baseline = _scorer(task, uninformed, table.y, code)(table.row_weights)
     overall, *calibration = _calibration(task, predictions, table.without_features(), code)
@@ -100,34 +100,34 @@ def evaluate_table(predictor: Predictor, table: Table, positive: Any = None) -> 
 def _scorer(
     task: Task, predictions: np.ndarray, labels: np.ndarray, positive: int | None
 ) -> Callable[[np.ndarray], dict[str, float]]:
-    """Every score as a function of the row weights. With no positive class, rankings average the classes'."""
+    """Every score as a function of the row weights. With no positive class, AUROC and AUPRC are averaged."""
     plain = task.scorer(predictions, labels)
     if not task.has_classes:
         return plain
     codes = np.unique(labels).tolist() if positive is None else [positive]
     rankings = [_ranking(predictions[:, code], np.flatnonzero(labels == code)) for code in codes]
 
-    def score(weights: np.ndarray) -> dict[str, float]:
-        areas = [area for ranking in rankings if (area := _areas(*ranking, weights))]
+    def score(sample_weight: np.ndarray) -> dict[str, float]:
+        areas = [area for ranking in rankings if (area := _areas(*ranking, sample_weight))]
         auroc, auprc = np.mean(areas or [(np.nan, np.nan)], axis=0).tolist()
-        return plain(weights) | {"auroc": auroc, "auprc": auprc}
+        return plain(sample_weight) | {"auroc": auroc, "auprc": auprc}
 
     return score
 
 
 def _ranking(probabilities: np.ndarray, positives: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Ranks from the likeliest down. Rows between the same two positives share one, which moves no area."""
+    """Rank rows from the likeliest down. Rows between two positives share a rank, which alters no area."""
     cuts = np.unique(-probabilities[positives])
     ranks = cuts.searchsorted(-probabilities, "left") + cuts.searchsorted(-probabilities, "right")
     return ranks, positives, ranks[positives]
 
 
 def _areas(
-    ranks: np.ndarray, positives: np.ndarray, their_ranks: np.ndarray, weights: np.ndarray
+    ranks: np.ndarray, positives: np.ndarray, their_ranks: np.ndarray, sample_weight: np.ndarray
 ) -> tuple[float, float] | None:
     """scikit-learn's AUROC and average precision. Its functions would sort again for every resample."""
-    totals = np.bincount(ranks, weights)
-    hits = np.bincount(their_ranks, weights[positives], len(totals))
+    totals = np.bincount(ranks, sample_weight)
+    hits = np.bincount(their_ranks, sample_weight[positives], len(totals))
     misses = totals - hits
     found, false = hits.cumsum(), misses.cumsum()
     if not (found[-1] and false[-1]):
@@ -139,7 +139,7 @@ def _areas(
 def _calibration(
     task: Task, predictions: np.ndarray, table: Table, positive: int | None
 ) -> list[CalibrationBin]:
-    """All rows together, then bins in rising order. With no positive class, of each row's likeliest."""
+    """Calibration of all rows, then of each bin. With no positive class, each row's likeliest is used."""
     predicted, observed, mass = predictions, table.y, table.row_weights.astype(float)
     if task.has_classes:
         codes = predictions.argmax(axis=1) if positive is None else np.full(len(table), positive)

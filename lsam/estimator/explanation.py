@@ -66,7 +66,7 @@ class RowExplanation:
     prediction: float
     baseline: float  # The prediction with everything hidden.
     contributions: dict[str, float]  # Of each observed value, the largest first.
-    gaps: float  # Of the fact that the other features were not measured.
+    gaps: float  # The joint contribution of the features that were not measured.
     measure_next: list[Measurement]  # The most worthwhile first.
 
 
@@ -108,17 +108,14 @@ def table_importance(
         by_subset[:, row] = ensemble.task.row_losses(predictions, np.full(len(subsets), table.y[row]))
         on_progress((row + 1) / len(table))
     losses, increases = by_subset[-1], by_subset[:-1] - by_subset[-1]
-    estimates = bootstrap(lambda weights: increases @ weights / weights.sum(), table)
-    found = [
-        Reliance(
-            name, tuple(names[i] for i in at), estimate, float(drop[at].mean()), float(missing[at].mean())
-        )
-        for (name, at), estimate in zip(sets, estimates, strict=True)
-    ]
-    alone, together = (
-        sorted(part, key=lambda reliance: -reliance.increase.value)
-        for part in (found[: len(names)], found[len(names) :])
-    )
+    estimates = bootstrap(lambda sample_weight: increases @ sample_weight / sample_weight.sum(), table)
+    found = []
+    for (name, at), estimate in zip(sets, estimates, strict=True):
+        features = tuple(names[index] for index in at)
+        found.append(Reliance(name, features, estimate, float(drop[at].mean()), float(missing[at].mean())))
+    alone, together = found[: len(names)], found[len(names) :]
+    for part in (alone, together):
+        part.sort(key=lambda reliance: -reliance.increase.value)
     loss = float(np.average(losses, weights=table.row_weights))
     return Importance(n_rows=len(table), loss=loss, features=alone, panels=together)
 
@@ -139,9 +136,8 @@ def explain_row(
     observed, code = np.flatnonzero(one.observed[0]), positive_class(predictor, positive)
     # Each observed value is a player, and the gaps together are the last one.
     players = np.where(one.observed[0], one.observed[0].cumsum() - 1, len(observed))
-    effects = _shapley(
-        lambda subsets: next(ensemble.predict_subsets(one, subsets)), players, len(observed) + 1
-    )
+    n_players = len(observed) + 1
+    effects = _shapley(lambda subsets: next(ensemble.predict_subsets(one, subsets)), players, n_players)
     if code is None and ensemble.task.has_classes:
         code = int(effects[1].argmax())
 
@@ -172,7 +168,7 @@ def _panel(features: Sequence[str], name: str, columns: Sequence[str]) -> list[i
 
 
 def _balanced_sample(table: Table, n_rows: int) -> Table:
-    """About this many rows, weighted to stand for all. Rare classes, which carry the loss, are kept."""
+    """A sample of about `n_rows`, weighted to stand for all. Rare classes, which carry the loss, stay."""
     if len(table) <= n_rows or not table.n_classes:
         return table.sample(n_rows)
     counts = np.bincount(table.y)

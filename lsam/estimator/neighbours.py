@@ -13,7 +13,7 @@ POOL_CELLS, FEWEST_POOL_ROWS = 1_000_000, 500
 def plausible_values(row: Table, pool: Table) -> dict[int, np.ndarray]:
     """For each feature that the one row lacks and enough of the pool has, its values in the nearest rows.
 
-    Nearness is judged afresh for each feature, by the observed features that tell most about it. One
+    Nearness is measured afresh for each feature, by the observed features that tell most about it. One
     distance for all would be swamped by the irrelevant ones, and miss that a near-copy is already known.
     """
     pool = pool.sample(max(POOL_CELLS // pool.n_features, FEWEST_POOL_ROWS))

@@ -21,14 +21,14 @@ class Estimate(NamedTuple):
 
 
 def group_codes(table: Table) -> np.ndarray:
-    """Codes from 0 with none unused. Without groups, each row is its own."""
+    """Each row's group, numbered from 0 with no gaps. Without groups, each row is a group."""
     return np.arange(len(table)) if table.groups is None else np.unique(table.groups, return_inverse=True)[1]
 
 
 def bootstrap(
     statistics: Callable[[Float[np.ndarray, " row"]], Float[np.ndarray, " statistic"]], table: Table
 ) -> list[Estimate]:
-    """Percentile intervals. A resample reaches `statistics` as row weights, so nothing is copied."""
+    """Percentile bootstrap intervals. `statistics` gets each resample as row weights, with no copying."""
     groups, weights, rng = group_codes(table), table.row_weights.astype(float), np.random.default_rng(0)
     n_groups = groups.max() + 1
     n_resamples = np.clip(RESAMPLED_ROWS // len(table), FEWEST_RESAMPLES, MOST_RESAMPLES)
@@ -40,13 +40,13 @@ def bootstrap(
 
 
 def effective_size(table: Table) -> float:
-    """Kish's, as if a group's rows were copies of each other, which errs towards wide intervals."""
+    """Kish's effective sample size. A group's rows count as copies, which errs towards wide intervals."""
     totals = np.bincount(group_codes(table), table.row_weights)
     return float(totals.sum() ** 2 / (totals**2).sum())
 
 
 def mean_estimate(values: np.ndarray, table: Table) -> Estimate:
-    """Wilson's interval for a rate, which holds with no events at all; the normal one otherwise."""
+    """A mean with its interval: Wilson's for a rate, which is valid with no events, or else the normal."""
     mean, size = float(np.average(values, weights=table.row_weights)), effective_size(table)
     variance = np.average((values - mean) ** 2, weights=table.row_weights)
     pull = Z**2 / size if values.dtype == bool else 0.0

@@ -28,7 +28,7 @@ GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:(?:,\d\d)*,\d{3}|[ '\u2019]\d{3})+(?:\.\d*)?"),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:[. '\u2019]\d{3})+(?:,\d*)?"),
 }
-# A line that is a number under this decimal mark alone.
+# For each decimal mark, the lines that can be read as a number only with that mark.
 PROOF = {
     mark: re.compile(
         rf"^[^\w\n.,]*(?:\d+[{mark}](?:\d\d?|\d{{4,}})|(?:0|\d{{4,}})[{mark}]\d+"
@@ -118,16 +118,14 @@ def parse_number(text: str, decimal: str) -> float | None:
 
 def decimal_marks(samples: Sequence[str]) -> list[str | None]:
     """Each column's decimal mark, from its cells (one a line) or else from the other columns'."""
-    own = [
-        {
-            mark
-            for mark in (".," if "," in text or TWO_GROUPS.search(text) else ".")
-            if PROOF[mark].search(text)
-        }
-        for text in samples
-    ]
-    shared = set().union(*own)
-    return [min(marks) if len(marks := proved or shared) == 1 else None for proved in own]
+    proved = list(map(_proved_marks, samples))
+    shared = set().union(*proved)
+    return [min(marks) if len(marks := in_column or shared) == 1 else None for in_column in proved]
+
+
+def _proved_marks(text: str) -> set[str]:
+    candidates = ".," if "," in text or TWO_GROUPS.search(text) else "."
+    return {mark for mark in candidates if PROOF[mark].search(text)}
 
 
 def parse_time(text: str, day_first: bool | None) -> float | None:

@@ -19,10 +19,7 @@ BATCH_ROWS = 65_536
 
 
 def read_batches(
-    path: str | Path,
-    options: FileOptions = BY_CONTENTS,
-    *,
-    expect: Sequence[str] = (),
+    path: str | Path, options: FileOptions = BY_CONTENTS, *, expect: Sequence[str] = ()
 ) -> Iterator[pa.Table]:
     """Yield the rows in order. The header is the row that holds the names in `expect`."""
     path, n_rows = Path(path).expanduser(), 0
@@ -42,16 +39,13 @@ def read_batches(
 
 
 def read_file(
-    path: str | Path,
-    options: FileOptions = BY_CONTENTS,
-    *,
-    expect: Sequence[str] = (),
+    path: str | Path, options: FileOptions = BY_CONTENTS, *, expect: Sequence[str] = ()
 ) -> pa.Table:
     return pa.concat_tables(read_batches(path, options, expect=expect))
 
 
 def _read(path: Path, options: FileOptions, expect: Sequence[str]) -> Iterator[pa.Table]:
-    """Go by the first bytes, since extensions are often wrong."""
+    """Choose a reader by the file's first bytes, since extensions are often wrong."""
     if path.is_dir():
         return _named(_read_parquet_folder(path), path)
     with path.open("rb") as file:

@@ -10,7 +10,7 @@ from lsam.errors import InputError
 from lsam.files.cells import CellTypeError, text_of
 from lsam.files.names import check_names
 
-# A column: Python objects where it is too short to repay a call to Arrow.
+# A column's cells: an Arrow array, or Python objects if there are so few that Arrow would be slower.
 Cells: TypeAlias = pa.Array | Sequence[Any]
 FEW_ROWS = 48
 
@@ -41,14 +41,12 @@ class Frame:
 
     def column(self, position: int) -> pa.Array:
         data = getattr(self.data, "iloc", self.data)
+        cells = data[position] if isinstance(data, pa.Table | pa.RecordBatch) else data[:, position]
         try:
-            return as_arrow(
-                data[position] if isinstance(data, pa.Table | pa.RecordBatch) else data[:, position]
-            )
+            return as_arrow(cells)
         except CellTypeError as error:
-            raise CellTypeError(
-                f"Column {self.names[position] if self.names else position!r}: {error}"
-            ) from None
+            name = self.names[position] if self.names else position
+            raise CellTypeError(f"Column {name!r}: {error}") from None
 
     def columns(self, positions: Sequence[int]) -> list[Cells]:
         if not 0 < self.n_rows <= FEW_ROWS:

@@ -12,7 +12,7 @@ from lsam.files.names import check_names, listing, name_key
 from lsam.files.options import FileOptions
 
 Row = list[str]
-SEARCH_ROWS = 100  # The header is among this many.
+SEARCH_ROWS = 100  # The header is looked for in this many rows from the top.
 BATCH_CELLS = 500_000
 
 
@@ -85,7 +85,7 @@ def _whole_rows(rows: Iterable[tuple[int, Row]], width: int, where: str) -> Iter
 
 
 def _is_data(header: Row, expect: Sequence[str], n_found: int) -> bool:
-    """Whether the best row holds numbers, and nothing shows them to be names."""
+    """Whether the supposed header is a row of data: it holds numbers that nothing shows to be names."""
     numbers = [number for cell in header if (number := parse_number(cell, ".")) is not None]
     if not numbers or (len(numbers) > 2 and numbers == [numbers[0] + step for step in range(len(numbers))]):
         return False

@@ -119,10 +119,9 @@ def _keep(dataset: Any, table: pa.Table, path: str) -> None:
         "target": dataset.default_target_attribute or "target",
         "ignored": [*(dataset.ignore_attribute or []), *filter(None, [dataset.row_id_attribute])],
     }
+    table = table.replace_schema_metadata({"openml": json.dumps(about)})
     with storage.atomic(Path(path)) as new:
-        pq.write_table(
-            table.replace_schema_metadata({"openml": json.dumps(about)}), new, write_page_checksum=True
-        )
+        pq.write_table(table, new, write_page_checksum=True)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 @dataclass(frozen=True, kw_only=True)
 class FileOptions:
-    """What a file cannot always say about itself. None means: go by the contents."""
+    """How to read a file. An option that is None is inferred from the file's contents."""
 
     encoding: str | None = None
     separator: str | None = None
@@ -20,9 +20,8 @@ class FileOptions:
     sheet: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "separator", mark := SEPARATOR_NAMES.get(self.separator or "", self.separator)
-        )
+        mark = SEPARATOR_NAMES.get(self.separator or "", self.separator)
+        object.__setattr__(self, "separator", mark)
         if mark is not None and (len(mark.encode()) != 1 or mark in '"\r\n'):
             raise InputError(
                 f"`read_options['separator']` must be one character, 'tab' or 'space', not {mark!r}."

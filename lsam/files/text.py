@@ -20,7 +20,7 @@ from lsam.files.header import SEARCH_ROWS, Layout, Row, find_layout, locate_head
 from lsam.files.names import check_names
 from lsam.files.options import MAX_CELL_CHARACTERS, FileOptions
 
-HEAD_BYTES = 2**20  # What the separator and the header are judged by.
+HEAD_BYTES = 2**20  # The separator and the header are inferred from this much of a file.
 BLOCK_BYTES = 2**22
 SEPARATORS = "\t;|, "  # Where two fit alike, the later is the likelier to be part of the cells.
 
@@ -32,7 +32,7 @@ def read_text(path: Path, options: FileOptions, expect: Sequence[str]) -> Iterat
     try:
         with _open_text(path, encoding) as file:
             head = file.readlines(HEAD_BYTES)
-            head += islice(file, 2)  # A very wide header is not all of the head.
+            head += islice(file, 2)  # So that rows of data follow even a very wide header.
         if any(line.lstrip()[:10].lower() == "@attribute" for line in head):
             yield _read_arff(path, encoding)
         else:
@@ -56,10 +56,10 @@ def _open_text(path: Path, encoding: str) -> TextIO:
 
 @lru_cache(4)  # A command may open a file several times.
 def _encoding(path: Path, *version: int) -> str:
-    """Judged by the first block that is not plain ASCII, which all the encodings spell alike."""
+    """A file's encoding, from its first block that is not plain ASCII. `version` only keys the cache."""
     with _open_bytes(path) as file:
         blocks = iter(lambda: file.read(HEAD_BYTES), b"")
-        if not (start := next((own for own in blocks if not own.isascii() or b"\0" in own), None)):
+        if not (start := next((block for block in blocks if not block.isascii() or b"\0" in block), None)):
             return "utf_8"
         start += file.read(4)
     with suppress(UnicodeError):  # The library would take rare Chinese characters for Windows-1252.
@@ -93,7 +93,7 @@ def _head_rows(head: list[str], separator: str, limit: int | None = None) -> lis
 
 
 def _separator(head: list[str], expect: Sequence[str]) -> str:
-    """The one that brings out the expected names, or else the one that gives the most even rows."""
+    """The separator that reveals the most expected names, or else gives rows of the most even width."""
 
     def merit(separator: str) -> tuple[int, float]:
         rows = [row for row in _head_rows(head, separator, SEARCH_ROWS) if row] or [[]]
@@ -109,9 +109,8 @@ def _read_delimited(
     path: Path, encoding: str, head: list[str], is_long: bool, options: FileOptions, expect: Sequence[str]
 ) -> Iterator[pa.Table]:
     declared = re.fullmatch(r'"?sep=(.)"?', head[0].rstrip("\r\n")) if head else None
-    separator = options.separator or (
-        declared[1] if declared else _separator(head, expect if options.header else ())
-    )
+    header_names = expect if options.header else ()
+    separator = options.separator or (declared[1] if declared else _separator(head, header_names))
     rows = _head_rows(head, separator)
     if declared:
         rows[0] = []
@@ -160,15 +159,11 @@ def _read_even(
 ) -> Iterator[pa.Table]:
     names = [str(at) for at in range(width)]
     codec = "utf8" if encoding == "utf_8" else encoding
+    read = pyarrow.csv.ReadOptions(column_names=names, skip_rows=skip, encoding=codec, block_size=BLOCK_BYTES)
+    parse = pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True)
+    convert = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
     with _open_bytes(path) as file:
-        for batch in pyarrow.csv.open_csv(
-            file,
-            pyarrow.csv.ReadOptions(
-                column_names=names, skip_rows=skip, encoding=codec, block_size=BLOCK_BYTES
-            ),
-            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        ):
+        for batch in pyarrow.csv.open_csv(file, read, parse, convert):
             if len(batch) and batch[width - 1][-1].as_py().endswith("\n"):
                 raise pa.ArrowInvalid("Arrow takes the rest of the file as one cell after an open quote.")
             yield pa.table({name: batch[at] for at, name in layout.columns.items()})
@@ -188,8 +183,6 @@ def _read_arff(path: Path, encoding: str) -> pa.Table:
     check_names([name for name, _ in contents["attributes"]], str(path))
     columns = {}
     for at, (name, kind) in enumerate(contents["attributes"]):
-        cells = pa.array(
-            [row[at] for row in contents["data"]], pa.string() if isinstance(kind, list) else None
-        )
-        columns[name] = cells.dictionary_encode() if isinstance(kind, list) else cells
+        cells, is_nominal = [row[at] for row in contents["data"]], isinstance(kind, list)
+        columns[name] = pa.array(cells, pa.string()).dictionary_encode() if is_nominal else pa.array(cells)
     return pa.table(columns)

@@ -7,23 +7,15 @@ from typing import Any
 import numpy as np
 
 from lsam.config import Choices, Config, Space, check_known, key_fields, limited, log_range
-from lsam.methods.cross_fitted import CrossFitted, Predict, with_nans
-from lsam.methods.protocol import Size
+from lsam.methods.cross_fitted import CrossFitted, with_nans
+from lsam.methods.protocol import Predict, Size
 from lsam.table import Table
 from lsam.tasks import fit_task
 
 BOOSTING = ["gbdt", "rf", "dart", "goss"]
-KEYED: tuple[str, ...] = (
-    "boosting",
-    "learning_rate",
-    "num_leaves",
-    "max_depth",
-    "max_bin",
-    "min_data_in_leaf",
-    "rounds",
-)
-KEYED += ("min_sum_hessian_in_leaf", "feature_fraction", "bagging_fraction", "lambda_l1", "lambda_l2")
-KEYED += ("extra_trees", "patience")
+KEYED = ["boosting", "learning_rate", "num_leaves", "max_depth", "max_bin", "min_data_in_leaf", "rounds"]
+KEYED += ["min_sum_hessian_in_leaf", "feature_fraction", "bagging_fraction", "lambda_l1", "lambda_l2"]
+KEYED += ["extra_trees", "patience"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,30 +77,26 @@ class Boosting(CrossFitted):
     def member(self, train: Table, validation: Table, setting: Choices, seed: int, n_threads: int) -> Predict:
         import lightgbm
 
-        parameters = setting | {"seed": seed, "num_threads": n_threads, "verbosity": -1}
-        parameters |= {"deterministic": True, "force_col_wise": True, "bagging_freq": 1}
-        rounds, patience = parameters.pop("rounds"), parameters.pop("patience")
-        task = fit_task(
-            train
-        )  # LightGBM holds labels as float32, so it gets the task's standardised targets.
+        params = setting | {"seed": seed, "num_threads": n_threads, "verbosity": -1}
+        params |= {"deterministic": True, "force_col_wise": True, "bagging_freq": 1}
+        rounds, patience = params.pop("rounds"), params.pop("patience")
+        task = fit_task(train)  # LightGBM holds labels as float32, so it gets standardised targets.
         if train.n_classes > 2:
-            parameters |= {"objective": "multiclass", "num_class": train.n_classes}
+            params |= {"objective": "multiclass", "num_class": train.n_classes}
         else:
-            parameters["objective"] = "binary" if task.has_classes else "regression"
+            params["objective"] = "binary" if task.has_classes else "regression"
         if setting["boosting"] == "rf":  # It needs bagging, which goss rejects.
-            parameters["bagging_fraction"] = min(setting["bagging_fraction"], 0.8)
+            params["bagging_fraction"] = min(setting["bagging_fraction"], 0.8)
         if setting["boosting"] == "goss":
-            parameters["bagging_freq"] = 0
+            params["bagging_freq"] = 0
 
-        categories = np.flatnonzero(train.n_levels).tolist()
-        data = lightgbm.Dataset(
-            with_nans(train), task.targets(train.y), weight=train.weights, categorical_feature=categories
-        )
-        watched = data.create_valid(
-            with_nans(validation), task.targets(validation.y), weight=validation.weights
-        )
+        def rows_of(table: Table) -> dict[str, Any]:
+            return {"data": with_nans(table), "label": task.targets(table.y), "weight": table.weights}
+
+        data = lightgbm.Dataset(**rows_of(train), categorical_feature=np.flatnonzero(train.n_levels).tolist())
+        valid_sets = [data.create_valid(**rows_of(validation))]
         stop = [] if setting["boosting"] == "dart" else [lightgbm.early_stopping(patience, verbose=False)]
-        booster = lightgbm.train(parameters, data, rounds, valid_sets=[watched], callbacks=[*stop])
+        booster = lightgbm.train(params, data, rounds, valid_sets=valid_sets, callbacks=[*stop])
 
         def predict(table: Table) -> np.ndarray:
             raw = np.asarray(booster.predict(with_nans(table), num_threads=n_threads))
@@ -119,7 +107,6 @@ class Boosting(CrossFitted):
         return predict
 
     def seconds(self, size: Size, setting: Choices) -> float:
-        n_trees = min(setting["rounds"], 8 / setting["learning_rate"]) * (
-            size.n_classes if size.n_classes > 2 else 1
-        )
+        n_rounds = min(setting["rounds"], 8 / setting["learning_rate"])
+        n_trees = n_rounds * (size.n_classes if size.n_classes > 2 else 1)
         return SECONDS_PER_CELL * n_trees * (size.n_rows + 2000) * (size.n_features + 10)

@@ -1,7 +1,7 @@
 """Methods that train one member at a time. They get the splits, blending and calibration that LSAM gets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -9,12 +9,10 @@ from lsam.config import Choices
 from lsam.data.splits import blend_splits, count_members
 from lsam.errors import DivergedError
 from lsam.estimator.blend import Blend
-from lsam.methods.protocol import Context, Report
+from lsam.methods.protocol import Context, Predict, Report
 from lsam.table import Split, Table, pooled, validation_rows
 from lsam.tasks import Task, fit_task
 from lsam.tasks.task import Outputs
-
-Predict = Callable[[Table], np.ndarray]
 
 
 def with_nans(table: Table) -> np.ndarray:
@@ -34,10 +32,10 @@ class CrossFitted(ABC):
         """Train one model; `validation` may stop it early."""
 
     def trial(self, table: Table, setting: Choices, context: Context) -> Iterator[Report]:
-        """Each member's fold is a step, so a bad setting is stopped after its first folds."""
+        """Report after each member, so that a search can stop a bad setting after its first folds."""
         task, parts = fit_task(table), []
         ((splits, seed),) = self._splits(table, 1, context)
-        for _, outputs in self._members(table, task, splits, setting, seed, context):
+        for _, outputs in self._members(table, task, splits, setting, seed, context.n_threads):
             parts.append(outputs)
             so_far = splits[: len(parts)]
             rows, outputs = validation_rows(so_far), pooled(so_far, parts)
@@ -46,10 +44,10 @@ class CrossFitted(ABC):
 
     def fit(self, table: Table, settings: Sequence[Choices], context: Context) -> Predict:
         task, models, outputs = fit_task(table), [], []
-        for setting, (splits, seed) in zip(
-            settings, self._splits(table, len(settings), context), strict=True
-        ):
-            members, parts = zip(*self._members(table, task, splits, setting, seed, context), strict=True)
+        seeded_splits = self._splits(table, len(settings), context)
+        for setting, (splits, seed) in zip(settings, seeded_splits, strict=True):
+            trained = self._members(table, task, splits, setting, seed, context.n_threads)
+            members, parts = zip(*trained, strict=True)
             models.append(members)
             outputs.append(pooled(splits, parts))
         validation = table.without_features().take(validation_rows(splits))
@@ -62,24 +60,15 @@ class CrossFitted(ABC):
         return predict
 
     def _splits(self, table: Table, n_models: int, context: Context) -> list[tuple[list[Split], int]]:
-        return blend_splits(
-            table, n_models, count_members(len(table), context.n_folds, self.blends), context.seed
-        )
+        n_members = count_members(len(table), context.n_folds, self.blends)
+        return blend_splits(table, n_models, n_members, context.seed)
 
     def _members(
-        self,
-        table: Table,
-        task: Task,
-        splits: Sequence[Split],
-        setting: Choices,
-        seed: int,
-        context: Context,
+        self, table: Table, task: Task, splits: Sequence[Split], setting: Choices, seed: int, n_threads: int
     ) -> Iterator[tuple[Predict, Outputs]]:
         for index, split in enumerate(splits):
-            validation = table.take(split.validation)
-            member = self.member(
-                table.take(split.train), validation, setting, (seed + index) % 2**31, context.n_threads
-            )
+            train, validation = table.take(split.train), table.take(split.validation)
+            member = self.member(train, validation, setting, (seed + index) % 2**31, n_threads)
             outputs = task.outputs(member(validation))
             if not np.isfinite(outputs).all():
                 raise DivergedError("The predictions are not finite.")

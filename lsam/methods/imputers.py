@@ -62,9 +62,8 @@ def _typical(table: Table, counts: np.ndarray) -> np.ndarray:
     """Each feature's mean or commonest level, and 0 if it is empty."""
     typical = table.values.sum(axis=0, dtype=float, where=table.observed) / np.maximum(counts, 1)
     for index in np.flatnonzero(table.n_levels):
-        typical[index] = np.bincount(
-            table.values[table.observed[:, index], index].astype(int), minlength=1
-        ).argmax()
+        codes = table.values[table.observed[:, index], index].astype(int)
+        typical[index] = np.bincount(codes, minlength=1).argmax()
     return typical.astype(np.float32)
 
 
@@ -106,37 +105,37 @@ def _iterative(train: Matrix, test: Matrix, seed: int) -> tuple[Matrix, Matrix]:
     from sklearn.impute import IterativeImputer
 
     imputer = IterativeImputer(max_iter=10, n_nearest_features=10, random_state=seed % 2**32)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # Ten rounds are the method, converged or not.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Ten rounds are the method.
         return imputer.fit_transform(train), imputer.transform(test) if len(test) else test
 
 
 def _plugged(
     path: str, train: Matrix, test: Matrix, is_category: Sequence[bool], seed: int
 ) -> tuple[Matrix, Matrix]:
-    """A category goes in as a 0/1 column for each level, and comes back as the level of the largest."""
+    """Run a user's imputer. Categories go in one-hot, and come back as the level that scores highest."""
     levels = [
         np.unique(column[~np.isnan(column)]) if category else None
         for column, category in zip(train.T, is_category, strict=True)
     ]
-    ends = np.cumsum([1 if own is None else len(own) for own in levels])
+    ends = np.cumsum([1 if codes is None else len(codes) for codes in levels])
 
     def spread(cells: Matrix) -> Matrix:
         pairs = zip(cells.T[:, :, None], levels, strict=True)
-        return np.hstack([x if own is None else np.where(np.isnan(x), np.nan, x == own) for x, own in pairs])
+        blocks = [x if codes is None else np.where(np.isnan(x), np.nan, x == codes) for x, codes in pairs]
+        return np.hstack(blocks)
 
     def gather(filled: Any) -> Matrix:
         if np.shape(filled)[1] != ends[-1]:
             raise InputError(f"{path} must return the {ends[-1]} columns it gets, not {np.shape(filled)[1]}.")
         pairs = zip(np.split(np.asarray(filled, float), ends[:-1], axis=1), levels, strict=True)
-        return np.column_stack([x[:, 0] if own is None else own[x.argmax(axis=1)] for x, own in pairs])
+        return np.column_stack([x[:, 0] if codes is None else codes[x.argmax(axis=1)] for x, codes in pairs])
 
     imputer = make_estimator("imputer", path, {}, seed)
     return gather(imputer.fit_transform(spread(train))), gather(imputer.transform(spread(test)))
 
 
 def _forest(train: Matrix, test: Matrix, is_category: Sequence[bool], seed: int) -> tuple[Matrix, Matrix]:
-    """Only columns with gaps get a model. Test rows that need more have a forest of their own."""
+    """Impute with miceforest. If `test` has gaps in columns where `train` has none, it gets a new fit."""
     import pandas as pd
     from miceforest import ImputationKernel
 
@@ -163,8 +162,7 @@ def _forest(train: Matrix, test: Matrix, is_category: Sequence[bool], seed: int)
         return kernel
 
     in_train, in_test = (np.isnan(cells).any(axis=0) for cells in (train, test))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Advice on rare levels and fragmented frames, once a column.
+    with warnings.catch_warnings(action="ignore"):  # Advice on rare levels and fragmented frames, per column.
         kernel = grow(in_train) if in_train.any() else None
         filled = kernel.complete_data().to_numpy(float)[:-1] if kernel else train
         if in_test.any():

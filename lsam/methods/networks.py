@@ -1,13 +1,11 @@
 """A preset of networks as a method. JAX is imported on first use, so a driver never loads it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from lsam.config import Choices
 from lsam.errors import DivergedError
-from lsam.methods.protocol import Context, Report, Size
+from lsam.methods.protocol import Context, Predict, Report, Size
 from lsam.presets import get_preset, make_setting
 from lsam.table import Table
 
@@ -39,9 +37,7 @@ class Networks:
                 raise DivergedError(f"Training diverged by step {state.step}.")
             yield Report(best.progress, state.step, best.loss, plan.validation, best.outputs)
 
-    def fit(
-        self, table: Table, settings: Sequence[Choices], context: Context
-    ) -> Callable[[Table], np.ndarray]:
+    def fit(self, table: Table, settings: Sequence[Choices], context: Context) -> Predict:
         from lsam.estimator.fitting import fit_ensemble
 
         whole = [make_setting(self.preset, setting) for setting in settings]

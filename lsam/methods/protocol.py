@@ -11,6 +11,8 @@ from lsam.config import Choices, Space
 from lsam.table import Table
 from lsam.tasks.task import Outputs
 
+Predict = Callable[[Table], np.ndarray]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
@@ -37,22 +39,20 @@ class Size(NamedTuple):
 class Method(Protocol):
     accelerated: bool  # Whether it can use a GPU.
     blends: bool  # Whether it blends settings and folds, or uses one model of the best setting.
-    trusts_defaults: bool  # Whether they are so good that a search must beat them clearly.
+    trusts_defaults: bool  # Whether its defaults are so good that a search must beat them clearly.
     space: Space
     defaults: Sequence[Choices]  # What it blends with no search; a search begins with them too.
 
     def complete(self, changes: Mapping[str, Any]) -> Choices:
-        """A whole setting, or an `InputError`."""
+        """The default setting with `changes` applied. Raises `InputError` if they are invalid."""
 
     def key(self, setting: Choices) -> Choices:
-        """What names the records of a whole setting. A new option at its default must leave it as it is."""
+        """The part of a setting that keys its records. A new option at its default must not change it."""
 
     def trial(self, table: Table, setting: Choices, context: Context) -> Iterator[Report]:
         """Train one setting. Every setting has the same validation rows."""
 
-    def fit(
-        self, table: Table, settings: Sequence[Choices], context: Context
-    ) -> Callable[[Table], np.ndarray]:
+    def fit(self, table: Table, settings: Sequence[Choices], context: Context) -> Predict:
         """Train and blend the settings, and return the function that predicts."""
 
     def seconds(self, size: Size, setting: Choices) -> float:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from lsam.config import Choices, Space
-from lsam.methods.cross_fitted import CrossFitted, Predict, with_nans
-from lsam.methods.protocol import Size
+from lsam.methods.cross_fitted import CrossFitted, with_nans
+from lsam.methods.protocol import Predict, Size
 from lsam.plugins import make_estimator
 from lsam.table import Table
 from lsam.tasks import get_task
@@ -31,15 +31,15 @@ class Scikit(CrossFitted):
     def member(self, train: Table, validation: Table, setting: Choices, seed: int, n_threads: int) -> Predict:
         from sklearn.utils.validation import has_fit_parameter
 
-        model, weights = make_estimator("method", self.path, setting, seed), {}
+        model, fit_params = make_estimator("method", self.path, setting, seed), {}
         if train.weights is not None and has_fit_parameter(model, "sample_weight"):
-            weights = {"sample_weight": train.weights}
+            fit_params = {"sample_weight": train.weights}
         elif train.weights is not None:
             shares = train.weights.astype(float) / train.weights.sum(dtype=float)
             train = train.take(np.random.default_rng(seed).choice(len(train), len(train), p=shares))
         # Even an imputer leaves an empty column as it is, and many estimators refuse NaN.
         filled = train.observed.any(axis=0)
-        model.fit(with_nans(train)[:, filled], train.y, **weights)
+        model.fit(with_nans(train)[:, filled], train.y, **fit_params)
 
         def predict(table: Table) -> np.ndarray:
             cells = with_nans(table)[:, filled]
@@ -56,7 +56,7 @@ class Scikit(CrossFitted):
 
 
 def _probabilities(model: Any, cells: np.ndarray) -> np.ndarray:
-    """Margins serve as logits, since the blend is calibrated afterwards."""
+    """Class probabilities. A model without them gives margins as logits, which the blend calibrates."""
     if hasattr(model, "predict_proba"):
         return model.predict_proba(cells)
     margins = model.decision_function(cells)

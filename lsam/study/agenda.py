@@ -18,7 +18,7 @@ from lsam.study.records import Record, Records
 from lsam.study.search import Search
 from lsam.training import checkpoints
 
-Waiter = Callable[[str | None], None]  # Takes the reason why what it waited for failed, if it did.
+Waiter = Callable[[str | None], None]  # Called when an awaited job ends, with its error or None.
 
 
 class Agenda:
@@ -51,7 +51,7 @@ class Agenda:
         return not (self.n_refits_left or self._undecided)
 
     def next_job(self, accelerated: bool, n_workers: int) -> Job | None:
-        """Trials rotate over as many searches as there are workers, so each proposal has fresh results."""
+        """A job that can start. Trials rotate over `n_workers` searches, so proposals see fresh results."""
         ready, searches = self._ready[accelerated], self._open[accelerated]
         if ready:
             return ready.popleft()
@@ -85,10 +85,9 @@ class Agenda:
         return True
 
     def sweep(self) -> None:
-        """Delete the checkpoints of this study's jobs that a killed driver had no time to."""
-        prefixes = tuple(
-            map(checkpoint_prefix, (*self.plan.searches, *(refit.name for refit in self.plan.refits)))
-        )
+        """Delete this study's checkpoints, which a killed driver may have left behind."""
+        jobs = [*self.plan.searches, *(refit.name for refit in self.plan.refits)]
+        prefixes = tuple(map(checkpoint_prefix, jobs))
         for name in self.records.store.sizes(checkpoints.FOLDER):
             if name.startswith(prefixes):
                 self.records.store.delete(f"{checkpoints.FOLDER}/{name}")
@@ -96,7 +95,7 @@ class Agenda:
     def _add_search(self, plan: SearchPlan) -> None:
         sizes = self.records.sizes(plan.name)
         stored = list(self.records.get_many(name[:-5] for name in sizes if name.endswith(".json")).values())
-        # If nothing worked, the cause may have been mended since.
+        # If no trial finished, the failed ones run again: the cause may have been fixed since.
         hopeless = not any(trial["state"] == "finished" for trial in stored)
         for trial in stored:
             lost = trial["state"] == "finished" and not self.records.is_whole(trial, sizes)
@@ -143,10 +142,8 @@ class Agenda:
             self.n_refits_left -= 1
             return
         job = refit.job(tuple(settings))
-        ready = self._ready[job.accelerated]
-        self._need(
-            refit.fold, lambda error: self._settle(job.name, None, error) if error else ready.append(job)
-        )
+        enqueue = self._ready[job.accelerated].append
+        self._need(refit.fold, lambda error: self._settle(job.name, None, error) if error else enqueue(job))
 
     def _need(self, fold: Fold, waiter: Waiter) -> None:
         if fold.name in self._prepared:

@@ -45,7 +45,7 @@ class TableEntry(_Section):
 
     @property
     def known_as(self) -> str:
-        """Its name, as far as that can be told without reading it."""
+        """The table's name, as far as that can be told without reading the table."""
         return self.name or Path(self.path.rpartition(":")[2].removesuffix(".gz")).stem
 
     def source(self, folder: Path) -> Source:
@@ -58,7 +58,7 @@ class TableEntry(_Section):
 
 
 class Study(_Section):
-    """docs/studies.md explains each key."""
+    """The contents of a study file; docs/studies.md explains each key."""
 
     datasets: list[TableEntry] = Field(min_length=1)
     missingness: list[str] = Field(["none"], min_length=1)
@@ -135,7 +135,7 @@ def _extremes(where: str, options: list[Any] | dict[str, Any]) -> list[Any]:
 
 
 def read_study(path: Path, changes: Sequence[str] = ()) -> Study:
-    """`changes` are lines of TOML, whose keys take the place of the file's."""
+    """Read and check a study file. `changes` are lines of TOML, whose keys replace the file's."""
     if not path.is_file():
         raise InputError(f"The study file {path} does not exist.")
     try:
@@ -149,7 +149,7 @@ def read_study(path: Path, changes: Sequence[str] = ()) -> Study:
             raise InputError(
                 f"The change {change} is not TOML, as folds=2 and 'methods=[\"lsam\"]' are."
             ) from None
-        for section in ("settings", "space"):  # A method that is taken out takes these with it.
+        for section in ("settings", "space"):  # Drop the entries of methods that the change removes.
             if isinstance(kept := changed.get("methods"), list) and isinstance(keys.get(section), dict):
                 keys[section] = {name: value for name, value in keys[section].items() if name in kept}
         keys = _merged(keys, changed)
@@ -172,9 +172,8 @@ def _explain(error: ValidationError) -> str:
     if first["type"] == "extra_forbidden":
         known = (Study if len(first["loc"]) == 1 else TableEntry).model_fields
         close = difflib.get_close_matches(str(first["loc"][-1]), known, n=1)
-        return f"unknown key {where!r}; " + (
-            f"did you mean {close[0]!r}?" if close else f"use {', '.join(known)}."
-        )
+        hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(known)}."
+        return f"unknown key {where!r}; {hint}"
     if first["type"] == "value_error":
         return str(first["ctx"]["error"])
     if first["type"] == "missing":

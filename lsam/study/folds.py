@@ -4,7 +4,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -33,9 +33,9 @@ KEYED = ("table", "seed", "n_folds", "index", "missingness", "gap_rate", "column
 
 @dataclass(frozen=True, kw_only=True)
 class Fold:
-    """No field names a method, so every comparison is paired."""
+    """One split of a table, with its gaps and imputer. All methods share it, so comparisons are paired."""
 
-    table: str  # The digest of its contents.
+    table: str  # The digest of the table's contents.
     seed: int
     n_folds: int = 0  # With 0, every row is a training row.
     index: int = 0
@@ -49,10 +49,8 @@ class Fold:
 
     @cached_property
     def name(self) -> str:
-        """Of the stored shards, which balancing leaves as they are."""
-        fields = {
-            name: value for name, value in key_fields(self, KEYED).items() if name not in ("balanced", "code")
-        }
+        """Where the fold's shards are stored. Balancing happens on reading, so it is no part of the name."""
+        fields = key_fields(replace(self, balanced=False, code=()), KEYED)
         return f"folds/{storage.digest(fields, *self.code)}"
 
 
@@ -100,7 +98,7 @@ class Folds:
             raise StorageError(str(error)) from None
 
     def prepare(self, fold: Fold) -> Record:
-        """The schema and the imputer see training rows only, and see them with their gaps."""
+        """Make and store a fold. The schema and the imputer see only training rows, after gaps are added."""
         dataset = self.dataset(fold.table)
         split = outer_splits(dataset, fold.n_folds, fold.seed)[fold.index] if fold.n_folds else None
         train = split.train if split else None
@@ -116,12 +114,8 @@ class Folds:
                 write_shards(encode_batches(dataset, schema, rows), Path(scratch, side))
             started = time.process_time()
             if fold.imputer != "none":
-                filled = impute(
-                    fold.imputer,
-                    read_shards(Path(scratch, "train")),
-                    read_shards(Path(scratch, "test")),
-                    fold.seed,
-                )
+                train_table, test_table = (read_shards(Path(scratch, side)) for side in ("train", "test"))
+                filled = impute(fold.imputer, train_table, test_table, fold.seed)
                 for side, table in zip(sides, filled, strict=True):
                     write_shards(table, Path(scratch, side))
             imputing = time.process_time() - started
@@ -136,7 +130,7 @@ class Folds:
         return self.records.get(fold.name) or self.prepare(fold)
 
     def _rows(self, fold: Fold, side: Literal["train", "test"]) -> Table:
-        """Shards that are missing or damaged in the store are made again."""
+        """One side of a fold, which is prepared again if its shards are missing or damaged in the store."""
         try:
             table = self._open(f"{fold.name}/{side}", read_shards)
         except StorageError:
@@ -149,7 +143,7 @@ class Folds:
         return table.weighted().balanced() if fold.balanced else table.weighted()
 
     def _open(self, name: str, read: Callable[[Path], T]) -> T:
-        """`read` checks every digest, so a bad copy in the cache is fetched again."""
+        """Read a stored folder, through the cache if it is remote. A damaged copy is fetched again."""
         if self.store.local:
             return read(self.store.local / name)
         self.cache.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -22,7 +22,7 @@ MAX_BLENDED = 6
 
 
 class Workspace(NamedTuple):
-    """What a worker lends to a job."""
+    """The store, folds, checkpoints and threads that a worker gives a job."""
 
     records: Records
     folds: Folds
@@ -36,7 +36,7 @@ def checkpoint_prefix(name: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    name: str  # Of the record that it leaves.
+    name: str  # Also the name of the record that the job stores.
     fold: Fold = field(repr=False)
 
     @property
@@ -65,16 +65,12 @@ class Training(Job):
         return get_method(self.method).accelerated
 
     def context(self, space: Workspace) -> Context:
-        return Context(
-            seed=self.fold.seed,
-            n_folds=self.inner_folds,
-            n_threads=space.n_threads,
-            run=space.checkpoints.run,
-        )
+        seed, run = self.fold.seed, space.checkpoints.run
+        return Context(seed=seed, n_folds=self.inner_folds, n_threads=space.n_threads, run=run)
 
     @property
     def arrays(self) -> str:
-        """The name of its arrays. Two drivers may give one trial different settings, so they count too."""
+        """The name of the job's arrays. It depends on the settings, which may differ between drivers."""
         return f"{self.name}-{storage.digest(self.settings)}"
 
 
@@ -87,9 +83,8 @@ class Trial(Training):
             while rung < len(RUNGS) and RUNGS[rung] <= report.progress + 1e-9 < 1:
                 rung += 1
                 yield Rung(rung, report.loss, list(curve))
-        arrays = space.records.put_arrays(
-            self.arrays, held=report.validation, outputs=report.outputs.astype("f")
-        )
+        outputs = report.outputs.astype("float32")
+        arrays = space.records.put_arrays(self.arrays, held=report.validation, outputs=outputs)
         yield Finished({"loss": report.loss, "curve": curve, **arrays})
 
 
@@ -98,7 +93,9 @@ class Choose(Job):
     """Pick the finished trials whose blend has the least validation loss."""
 
     trials: tuple[Record, ...] = field(repr=False)  # The best first.
-    incumbents: tuple[Record, ...] = field(repr=False)  # They win unless they are clearly beaten.
+    incumbents: tuple[Record, ...] = field(
+        repr=False
+    )  # The defaults' trials; they win unless clearly beaten.
     n_trials: int
 
     def run(self, space: Workspace) -> Iterator[Event]:

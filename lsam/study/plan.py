@@ -32,13 +32,14 @@ logger = logging.getLogger(__name__)
 ASHA_SHARE = 0.4  # Of the cost of running every trial to its end.
 SEARCHED_COST = 2.5  # A searched setting's cost over a default one's, and a winner's over the defaults'.
 LIBRARIES = ("lsam", "jax", "lightgbm", "miceforest", "scikit-learn", "optuna", "numpy", "pyarrow", "ray")
+MakeJob = Callable[..., Job]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Learner:
     """A method on a fold."""
 
-    labels: dict[str, Any]  # What the user calls it; no part of any key.
+    labels: dict[str, Any]  # Its table, condition, method and fold, for reports; no part of any key.
     fold: Fold
     method: str
     defaults: list[Choices]
@@ -50,6 +51,10 @@ class Learner:
         extras = ["balanced"] * self.fold.balanced + fingerprints(self.method)
         defaults = list(map(get_method(self.method).key, self.defaults))
         return REVISION, self.fold.name, self.method, defaults, self.inner_folds, *extras
+
+    @property
+    def job_fields(self) -> Record:
+        return {"fold": self.fold, "method": self.method, "inner_folds": self.inner_folds}
 
     @property
     def seconds(self) -> float:
@@ -68,12 +73,15 @@ class SearchPlan(Learner):
 
     @cached_property
     def name(self) -> str:
-        """The number of trials is no part of it, so a longer search continues a shorter one."""
+        """The folder of the trials. It omits their number, so a longer search continues a shorter one."""
         return f"trials/{storage.digest(self.key, self.space, self.fixed, self.asha)}"
 
     @cached_property
     def winner(self) -> str:
         return f"winners/{storage.digest(self.name, self.n_trials)}"
+
+    def outline(self) -> Record:
+        return {"labels": self.labels, "name": self.name, "winner": self.winner, "n_trials": self.n_trials}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,15 +89,18 @@ class Refit(Learner):
     """A fit with the settings that a search chose, or with the defaults."""
 
     search: SearchPlan | None
-    make_job: Callable[..., Job] = Cell
+    make_job: MakeJob = Cell
 
     @cached_property
     def name(self) -> str:
         return f"cells/{storage.digest(self.key, self.search and self.search.winner)}"
 
     def job(self, settings: tuple[Choices, ...]) -> Job:
-        shared = {name: getattr(self, name) for name in ("name", "fold", "method", "inner_folds")}
-        return self.make_job(settings=settings, **shared)
+        return self.make_job(name=self.name, settings=settings, **self.job_fields)
+
+    def outline(self) -> Record:
+        winner = self.search and self.search.winner
+        return {"labels": self.labels, "name": self.name, "winner": winner, "fold": self.fold.name}
 
 
 @dataclass
@@ -106,22 +117,8 @@ class Plan:
 
     def outline(self) -> Record:
         """All that `status` and `report` need to find this study's records, with no table at hand."""
-        return {
-            "searches": [
-                {"labels": s.labels, "name": s.name, "winner": s.winner, "n_trials": s.n_trials}
-                for s in self.searches.values()
-            ],
-            "cells": [
-                {
-                    "labels": c.labels,
-                    "name": c.name,
-                    "winner": c.search and c.search.winner,
-                    "fold": c.fold.name,
-                }
-                for c in self.refits
-            ],
-            **self.about,
-        }
+        searches = [search.outline() for search in self.searches.values()]
+        return {"searches": searches, "cells": [refit.outline() for refit in self.refits], **self.about}
 
     def publish(self, records: Records) -> None:
         """Store the outline, and put the tables where workers can read them."""
@@ -136,37 +133,26 @@ class Plan:
             for s in self.searches.values()
             if s.method == method
         )
-        return searches + sum(
-            c.seconds * (SEARCHED_COST if c.search else 1) for c in self.refits if c.method == method
-        )
+        refits = [refit for refit in self.refits if refit.method == method]
+        return searches + sum(refit.seconds * (SEARCHED_COST if refit.search else 1) for refit in refits)
 
     def add(
-        self,
-        study: Study,
-        name: str,
-        size: Size,
-        fold: Fold,
-        method: str,
-        make_job: Callable[..., Job] = Cell,
+        self, study: Study, name: str, size: Size, fold: Fold, method: str, make_job: MakeJob = Cell
     ) -> None:
-        def learner(fold: Fold) -> dict[str, Any]:
+        """Add a refit of `method` on `fold`, and the search for its settings if that is not yet planned."""
+        shared: Record = {"method": method, "defaults": study.defaults(method), "size": size}
+        shared["inner_folds"] = study.inner_folds
+
+        def learner(fold: Fold) -> Record:
             labels: Record = {"dataset": name, "missingness": fold.missingness, "imputer": fold.imputer}
-            labels |= {"gap_rate": fold.gap_rate, "column_share": fold.column_share}
-            return {
-                "labels": labels
-                | {"method": method, "fold": (fold.seed - study.seed) * fold.n_folds + fold.index},
-                "fold": fold,
-                "method": method,
-                "defaults": study.defaults(method),
-                "inner_folds": study.inner_folds,
-                "size": size,
-            }
+            labels |= {"gap_rate": fold.gap_rate, "column_share": fold.column_share, "method": method}
+            labels["fold"] = (fold.seed - study.seed) * fold.n_folds + fold.index
+            return shared | {"labels": labels, "fold": fold}
 
         search = None
         if study.trials and (space := study.search_space(method)):
-            plain = Fold(
-                **{name: getattr(fold, name) for name in ("table", "seed", "n_folds", "index", "balanced")}
-            )
+            split_fields = ("table", "seed", "n_folds", "index", "balanced")
+            plain = Fold(**{key: getattr(fold, key) for key in split_fields})
             if is_plugin(method) and fold.imputer != "none" and self.about["tables"][name]["share missing"]:
                 plain = replace(plain, imputer="simple")  # It may refuse the table's own gaps.
             search = SearchPlan(
@@ -180,14 +166,14 @@ class Plan:
         self.refits.append(Refit(**learner(fold), search=search, make_job=make_job))
 
     def load(self, source: Source) -> tuple[Dataset, Schema]:
-        """The schema of all rows finds bad cells early, and tells the plan the shapes. No method sees it."""
+        """Load a table, and fit a schema on all rows to find bad cells and shapes. No method sees that."""
         dataset = load_dataset(source)
         self.datasets[dataset.digest] = dataset
         return dataset, fit_schema(dataset)
 
 
 def plan_grid(study: Study, folder: Path, absent: Sequence[str] = ()) -> Plan:
-    """`folder` is where the study's relative paths start. `absent` names tables that were left out."""
+    """Plan a study whose relative paths start at `folder`. `absent` names tables that were left out."""
     tables: dict[str, Record] = {}
     plan = Plan(about={"tables": tables})
     for entry in study.datasets:
@@ -207,11 +193,10 @@ def plan_grid(study: Study, folder: Path, absent: Sequence[str] = ()) -> Plan:
         for condition, fold in product(_conditions(study, name, schema), folds[: study.max_folds]):
             for method in study.methods:
                 plan.add(study, name, size, replace(fold, **condition), method)
+    methods = {m: {"defaults": study.defaults(m), "space": study.search_space(m)} for m in study.methods}
     plan.about |= {
         "study": study.model_dump(mode="json", exclude={"datasets"}),
-        "methods": {
-            m: {"defaults": study.defaults(m), "space": study.search_space(m)} for m in study.methods
-        },
+        "methods": methods,
         "absent": list(absent),
         "versions": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
     }
@@ -219,7 +204,7 @@ def plan_grid(study: Study, folder: Path, absent: Sequence[str] = ()) -> Plan:
 
 
 def _conditions(study: Study, name: str, schema: Schema) -> list[Record]:
-    """As in the paper, a table with gaps of its own gets no more, and a complete one needs no imputer."""
+    """A table's gaps and imputers. As in the paper, one with gaps gets no more; one without, no imputer."""
     is_complete = not any(column.missing_rate for column in schema.used)
     mechanisms = study.missingness
     if not is_complete and study.gaps_in == "complete" and mechanisms != ["none"]:

@@ -20,7 +20,7 @@ Record = dict[str, Any]
 
 
 class Records:
-    """A record that is damaged counts as absent, so its work is done again."""
+    """A study's JSON records and arrays. A damaged record counts as absent, so its work is done again."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -37,31 +37,28 @@ class Records:
             return None
 
     def get_many(self, names: Iterable[str]) -> dict[str, Record]:
-        """Those that exist."""
+        """The records that exist among `names`, by name."""
         names = list(names)
         with ThreadPoolExecutor(16) as pool:
-            found = zip(
-                names, map(self.get, names) if self.store.local else pool.map(self.get, names), strict=True
-            )
-            return {name: record for name, record in found if record is not None}
+            found = map(self.get, names) if self.store.local else pool.map(self.get, names)
+            return {name: record for name, record in zip(names, found, strict=True) if record is not None}
 
     def sizes(self, folder: str) -> dict[str, int]:
         """The size of each file in a folder, by its full name."""
         return {f"{folder}/{name}": size for name, size in self.store.sizes(folder).items()}
 
     def get_folder(self, folder: str) -> dict[str, Record]:
-        return self.get_many(
-            name.removesuffix(".json") for name in self.sizes(folder) if name.endswith(".json")
-        )
+        files = [name for name in self.sizes(folder) if name.endswith(".json")]
+        return self.get_many(name.removesuffix(".json") for name in files)
 
     def get_cells(self, names: Iterable[str]) -> dict[str, Record]:
-        """Those that exist, with their predictions or their model whole."""
+        """The cells among `names` that exist and whose predictions or model are intact."""
         sizes = self.sizes("cells")
         stored = self.get_many(name for name in names if f"{name}.json" in sizes)
         return {name: record for name, record in stored.items() if self.is_whole(record, sizes)}
 
     def put_arrays(self, name: str, **arrays: Any) -> Record:
-        """Returns what a record needs to find them, and to tell from a listing that they are whole."""
+        """Store arrays, and return their name and size, by which a record finds and checks them."""
         buffer = io.BytesIO()
         np.savez(buffer, **arrays)
         self.store.write(f"{name}.npz", buffer.getvalue())
@@ -75,12 +72,12 @@ class Records:
             return None
 
     def model_marks(self) -> Record:
-        """What tells the folder's model from another, which a later search may have left there."""
+        """The stored model's file sizes and digest, which show if a later search has replaced it."""
         description = self.store.read(f"{MODEL}/{MODEL_FILE}") or b""
         return {"files": self.store.sizes(MODEL), "description": hashlib.sha256(description).hexdigest()}
 
     def is_whole(self, record: Record, sizes: dict[str, int]) -> bool:
-        """Whether the arrays or the model that a record vouches for are there, going by `sizes`."""
+        """Whether the arrays or the model that a record refers to are intact, going by `sizes`."""
         if "model" in record:
             return record["model"] == self.model_marks()
         return sizes.get(record["arrays"]) == record["bytes"]

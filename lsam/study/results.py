@@ -13,14 +13,15 @@ from lsam.study.records import PLAN, Record, Records
 
 LABELS = ("dataset", "missingness", "imputer", "method", "fold")
 SCORES = ("nll", "accuracy", "brier", "rmse", "mae", "r2")
-FACTS = ("achieved_gap_rate", "n_train", "n_test", "seconds", "cpu_seconds")
+TIMES = ("seconds", "cpu_seconds")
+FACTS = ("achieved_gap_rate", "n_train", "n_test", *TIMES)
 SWEPT = ("gap_rate", "column_share")
 Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Results:
-    """Of the study that last ran in a folder. Records of its earlier versions are never mixed in."""
+    """The results of the study that last ran in a folder, without those of its earlier versions."""
 
     outline: Record
     cells: list[Row]
@@ -38,9 +39,7 @@ class Results:
         for cell in outline["cells"]:
             record, winner = stored.get(cell["name"]), winners.get(cell["winner"], {})
             if record and (not cell["winner"] or record["settings"] == winner.get("settings")):
-                spent = {
-                    name: round(record[name], 3) for name in ("seconds", "cpu_seconds") if name in record
-                }
+                spent = {name: round(record[name], 3) for name in TIMES if name in record}
                 cells.append(cell["labels"] | record["values"] | spent)
                 used.append(record)
             elif failure := failed.get(f"failures/{cell['name']}"):
@@ -72,9 +71,8 @@ def status(records: Records, results: Results | None = None) -> Record:
     results = results or Results.read(records)
     searches, failures, states = [], list(results.failures), Counter[str]()
     for search, trials in read_trials(records, results.outline):
-        counts = Counter(trial["state"] for trial in trials) + Counter(
-            waiting=search["n_trials"] - len(trials)
-        )
+        n_waiting = search["n_trials"] - len(trials)
+        counts = Counter(trial["state"] for trial in trials) + Counter(waiting=n_waiting)
         states += counts
         finished = [trial for trial in trials if trial["state"] == "finished"]
         best = min(finished, key=lambda trial: trial["loss"], default=None)

@@ -31,10 +31,9 @@ class Search:
             sorted(trial["rungs"][rung] for trial in self.trials.values() if len(trial["rungs"]) > rung)
             for rung in range(len(RUNGS))
         ]
-        # Those that were running come first, and continue from their checkpoints.
-        unfinished = [
-            n for n in range(plan.n_trials) if self.trials.get(n, {}).get("state", "running") == "running"
-        ]
+        # Trials that were running come first, and continue from their checkpoints.
+        ended = {n for n, trial in self.trials.items() if trial.get("state", "running") != "running"}
+        unfinished = set(range(plan.n_trials)) - ended
         self.waiting = sorted(unfinished, key=lambda number: (number in self.trials, -number))
         self.n_open = len(self.waiting)
         self._space = {name: _distribution(options) for name, options in plan.space.items()}
@@ -44,18 +43,12 @@ class Search:
         number, plan = self.waiting.pop(), self.plan
         if number not in self.trials:
             proposal = self._propose(number) if number >= len(plan.defaults) else None
-            setting = (
-                get_method(plan.method).complete(plan.fixed | proposal) if proposal else plan.defaults[number]
-            )
+            method = get_method(plan.method)
+            setting = method.complete(plan.fixed | proposal) if proposal else plan.defaults[number]
             self.trials[number] = {"number": number, "setting": setting, "proposal": proposal, "rungs": []}
             self._store(number, state="running")
-        return Trial(
-            name=f"{plan.name}/{number}",
-            fold=plan.fold,
-            method=plan.method,
-            settings=(self.trials[number]["setting"],),
-            inner_folds=plan.inner_folds,
-        )
+        settings = (self.trials[number]["setting"],)
+        return Trial(name=f"{plan.name}/{number}", settings=settings, **plan.job_fields)
 
     def on_event(self, number: int, event: Event) -> bool:
         """Take a trial's event, and say whether the trial is over."""
@@ -101,9 +94,8 @@ class Search:
     def _propose(self, number: int) -> dict[str, Any]:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         seed = int(storage.digest(self.plan.name, number)[:8], 16)
-        study = optuna.create_study(
-            sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
-        )
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
+        study = optuna.create_study(sampler=sampler)
         ended = [trial for trial in self.trials.values() if trial["proposal"] and trial["state"] != "running"]
         best = sorted(ended, key=_rank)[: MAX_HISTORY // 4]
         for trial in {trial["number"]: trial for trial in (*best, *ended[-MAX_HISTORY * 3 // 4 :])}.values():
@@ -111,7 +103,7 @@ class Search:
         return study.ask(self._space).params
 
     def _frozen(self, trial: Record) -> optuna.trial.FrozenTrial:
-        """TPE ranks finished trials first, then stopped ones by rung and loss; a failed one got nowhere."""
+        """A trial for Optuna, which ranks finished ones first, then stopped ones by rung, then failures."""
         if trial["number"] not in self._history:
             finished = trial["state"] == "finished"
             self._history[trial["number"]] = optuna.trial.create_trial(

@@ -15,9 +15,8 @@ def only(study: Study, names: Sequence[str]) -> Study:
     known = [entry.known_as for entry in study.datasets]
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"The study has no table called {unknown[0]!r}; it has {listing(known)}.")
-    return study.model_copy(
-        update={"datasets": [entry for entry in study.datasets if entry.known_as in names]}
-    )
+    entries = [entry for entry in study.datasets if entry.known_as in names]
+    return study.model_copy(update={"datasets": entries})
 
 
 def from_folder(study: Study, folder: Path) -> tuple[Study, list[str]]:

@@ -21,7 +21,7 @@ from lsam.study.records import MODEL
 
 @dataclass(frozen=True, kw_only=True)
 class FitModel(Training):
-    """Leave the model that `lsam fit` would give with these settings, and the settings beside it."""
+    """Store the model that `lsam fit` would give with these settings, and the settings beside it."""
 
     preset: str
     roles: dict[str, str | None] = field(repr=False)
@@ -31,13 +31,9 @@ class FitModel(Training):
 
         store, settings = space.records.store, list(self.settings)
         dataset = replace(space.folds.dataset(self.fold.table), roles=self.roles)
+        seed, run = self.fold.seed, space.checkpoints.run
         predictor = fit_predictor(
-            dataset,
-            self.preset,
-            settings,
-            n_folds=self.inner_folds,
-            seed=self.fold.seed,
-            run=space.checkpoints.run,
+            dataset, self.preset, settings, n_folds=self.inner_folds, seed=seed, run=run
         )
         if store.local:
             predictor.save(store.local / MODEL)
@@ -46,22 +42,18 @@ class FitModel(Training):
                 predictor.save(scratch)
                 store.upload(Path(scratch), MODEL, last=MODEL_FILE)
         store.write(SETTINGS_FILE, storage.to_json(SETTINGS_FORMAT, SETTINGS_VERSION, {"settings": settings}))
-        yield Finished(
-            {"settings": settings, "values": predictor.ensemble.scores, "model": space.records.model_marks()}
-        )
+        marks = space.records.model_marks()
+        yield Finished({"settings": settings, "values": predictor.ensemble.scores, "model": marks})
 
 
 def plan_tune(source: Source, preset: str, n_trials: int, seed: int = 0) -> Plan:
     get_preset(preset)
     plan, method = Plan(product="models"), method_name(preset)
-    study = Study.model_validate(
-        {"datasets": [source.location], "methods": [method], "trials": n_trials, "seed": seed}
-    )
+    keys = {"datasets": [source.location], "methods": [method], "trials": n_trials, "seed": seed}
+    study = Study.model_validate(keys)
     dataset, schema = plan.load(source)
     outer_splits(dataset, 2, seed)  # Refuses groups and times that cannot be split.
-    size, fold = (
-        Size(len(dataset), len(schema.features), len(schema.classes)),
-        Fold(table=dataset.digest, seed=seed),
-    )
+    size = Size(len(dataset), len(schema.features), len(schema.classes))
+    fold = Fold(table=dataset.digest, seed=seed)
     plan.add(study, dataset.name, size, fold, method, partial(FitModel, preset=preset, roles=dataset.roles))
     return plan

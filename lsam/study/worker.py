@@ -1,4 +1,4 @@
-"""The process that runs jobs, and turns whatever befalls one into an event."""
+"""The process that runs jobs, and turns their results and errors into events."""
 
 import math
 import tempfile
@@ -23,7 +23,7 @@ CLOCKS = {"seconds": time.perf_counter, "cpu_seconds": time.process_time}
 
 @dataclass(frozen=True, kw_only=True)
 class Site:
-    """What every worker of one run is told."""
+    """The store's location and the time limits, which all workers of one run share."""
 
     location: str
     run: str  # A token that names each node's cache.
@@ -41,7 +41,7 @@ class Worker:
 
     @cached_property
     def records(self) -> Records:
-        """Opened by the first job, so that a store that is down does not look like a crash."""
+        """The study's records. The first job opens them, so an unreachable store is not seen as a crash."""
         return Records(Store(self.site.location))
 
     @cached_property
@@ -49,7 +49,7 @@ class Worker:
         return Folds(self.records, self.site.cache)
 
     def run(self, job: Job) -> Iterator[Event]:
-        """Never raises: a job's failure is its own, and only the storage's halts the study."""
+        """Run a job and yield its events. Errors become `Failed`, or `Halted` if storage is at fault."""
         site, spent = self.site, dict.fromkeys(CLOCKS, 0.0)
         try:
             store = self.records.store

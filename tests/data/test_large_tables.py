@@ -153,7 +153,9 @@ def test_the_digest_follows_the_contents_and_not_the_name(load):
     changes = [{"x": [None, 1.5, 3]}, {"s": ["a", "bc", None]}, {"s": ["ab", "c", ""]}, {"target": [1, 0, 1]}]
     settings = [{"task": "regression"}, {"categorical": ("x",)}, {"options": ReadOptions(missing=("3",))}]
     settings += [{"drop": ("r",)}, {"groups": "r"}, {"time": "r"}, {"weight": "r"}]
-    others = [load(columns | change) for change in changes] + [load(columns, **own) for own in settings]
+    others = [load(columns | change) for change in changes] + [
+        load(columns, **setting) for setting in settings
+    ]
     assert len({digest, *(other.digest for other in others)}) == 1 + len(others)
 
 

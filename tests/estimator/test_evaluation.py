@@ -31,13 +31,13 @@ def model():
 
 
 @pytest.fixture(scope="module")
-def held():
+def unseen():
     X, signal = draw(1000, 1)
     return X, np.where(signal > 2, "ill", "well")
 
 
-def test_weighted_scores_are_scikit_learns_for_the_rarer_class(model, held):
-    X, y = held
+def test_weighted_scores_are_scikit_learns_for_the_rarer_class(model, unseen):
+    X, y = unseen
     weights = np.random.default_rng(0).integers(0, 4, len(y))
     result, risk, ill = evaluate(model, X, y, sample_weight=weights), model.predict_proba(X)[:, 0], y == "ill"
 
@@ -56,8 +56,8 @@ def test_weighted_scores_are_scikit_learns_for_the_rarer_class(model, held):
     assert result.baseline["auprc"] == pytest.approx(np.average(ill, weights=weights))
 
 
-def test_copies_of_a_patient_do_not_narrow_the_intervals(model, held):
-    X, y = held[0][:300], held[1][:300]
+def test_copies_of_a_patient_do_not_narrow_the_intervals(model, unseen):
+    X, y = unseen[0][:300], unseen[1][:300]
     patients = np.repeat(np.arange(300), 4)
     once = evaluate(model, X, y)
     grouped = evaluate(model, X.iloc[patients], y[patients], groups=patients)
@@ -72,21 +72,21 @@ def test_copies_of_a_patient_do_not_narrow_the_intervals(model, held):
     assert grouped.overall.observed == pytest.approx(once.overall.observed)
 
 
-def test_calibration_tells_true_risks_from_halved_ones(model, held):
-    X, rng = held[0], np.random.default_rng(0)
+def test_calibration_tells_true_risks_from_halved_ones(model, unseen):
+    X, rng = unseen[0], np.random.default_rng(0)
     risk = model.predict_proba(X)[:, 0]
 
     def n_missed(true_risk):
         bins = evaluate(model, X, np.where(rng.random(len(X)) < true_risk, "ill", "well")).calibration
-        assert sum(own.n_rows for own in bins) == len(X)
-        return sum(not own.observed.low <= own.predicted <= own.observed.high for own in bins)
+        assert sum(band.n_rows for band in bins) == len(X)
+        return sum(not band.observed.low <= band.predicted <= band.observed.high for band in bins)
 
     assert n_missed(risk) <= 2
     assert n_missed(risk / 2) >= 5
 
 
-def test_rows_with_more_gaps_score_worse(model, held):
-    result = evaluate(model, *held)
+def test_rows_with_more_gaps_score_worse(model, unseen):
+    result = evaluate(model, *unseen)
     fewest, most = result.by_missing[0], result.by_missing[-1]
 
     assert sum(band.n_rows for band in result.by_missing) == result.n_rows
@@ -95,16 +95,16 @@ def test_rows_with_more_gaps_score_worse(model, held):
     assert result.shifts == []
 
 
-def test_only_the_column_whose_missing_rate_moved_is_noted(model, held, caplog):
-    X, y = held
+def test_only_the_column_whose_missing_rate_moved_is_noted(model, unseen, caplog):
+    X, y = unseen
     (shift,) = evaluate(model, X.assign(c=X["c"].mask(X.index % 2 == 0)), y).shifts
 
     assert (shift.column, shift.in_training, shift.now) == pytest.approx(("c", 0.3, 0.65), abs=0.04)
     assert "moved since training in 'c'" in caplog.text
 
 
-def test_one_class_has_a_loss_but_no_ranking(model, held, caplog):
-    X, y = held
+def test_one_class_has_a_loss_but_no_ranking(model, unseen, caplog):
+    X, y = unseen
     result = evaluate(model, X[y == "well"], y[y == "well"])
 
     assert np.isfinite(result.scores["nll"]).all()
@@ -113,8 +113,8 @@ def test_one_class_has_a_loss_but_no_ranking(model, held, caplog):
     assert "AUROC and AUPRC are undefined" in caplog.text
 
 
-def test_unseen_and_absent_labels_are_left_out_with_notes(model, held, caplog):
-    X, y = held
+def test_unseen_and_absent_labels_are_left_out_with_notes(model, unseen, caplog):
+    X, y = unseen
     result = evaluate(model, X, ["moved away"] * 7 + [None] * 3 + y[10:].tolist())
 
     assert result.scores == evaluate(model, X[10:], y[10:]).scores
@@ -132,9 +132,9 @@ def test_unseen_and_absent_labels_are_left_out_with_notes(model, held, caplog):
         ({"model": LSAMClassifier()}, "Expected a fitted"),
     ],
 )
-def test_bad_arguments_are_named(model, held, change, message):
+def test_bad_arguments_are_named(model, unseen, change, message):
     with pytest.raises(InputError, match=message):
-        evaluate(**{"model": model, "X": held[0], "y": held[1]} | change)
+        evaluate(**{"model": model, "X": unseen[0], "y": unseen[1]} | change)
 
 
 def test_several_classes_are_ranked_one_against_the_rest():
@@ -154,7 +154,7 @@ def test_regression_scores_are_scikit_learns():
     model, (X, y) = LSAMRegressor(settings=QUICK).fit(*draw(1000, 0)), draw(400, 1)
     result, predicted = evaluate(model, X, y), model.predict(X)
 
-    assert {name: own.value for name, own in result.scores.items()} == pytest.approx(
+    assert {name: score.value for name, score in result.scores.items()} == pytest.approx(
         {
             "rmse": metrics.root_mean_squared_error(y, predicted),
             "mae": metrics.mean_absolute_error(y, predicted),

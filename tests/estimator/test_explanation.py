@@ -51,7 +51,7 @@ def overall(model):
     X, signal = draw(1500, 2, missing=0)
     y = signal > 0 if isinstance(model, LSAMClassifier) else signal
     result = importance(model, X, y, panels={"pair": ["twin", "COPY"]})
-    return {own.name: own for own in result.features + result.panels}
+    return {reliance.name: reliance for reliance in result.features + result.panels}
 
 
 def test_useful_features_cost_more_than_noise_and_are_dropped_less(overall):
@@ -108,14 +108,14 @@ def test_contributions_to_a_linear_outcome_are_its_terms(regressor, reference):
 def test_the_most_informative_feature_is_the_one_to_measure_next(model, reference):
     found = explain_row(model, patient(), reference=reference).measure_next
 
-    assert {own.name for own in found[:2]} == {"twin", "copy"}
-    assert [own.name for own in found[2:]] == ["strong", "weak", "noise1"]
+    assert {measurement.name for measurement in found[:2]} == {"twin", "copy"}
+    assert [measurement.name for measurement in found[2:]] == ["strong", "weak", "noise1"]
 
 
 @pytest.mark.parametrize("twin", [-1.0, 0.0, 0.7])
 def test_a_near_copy_of_a_measured_feature_is_not_worth_measuring(model, reference, twin):
     result = explain_row(model, patient(twin=twin), reference=reference)
-    gains = {own.name: own.gain for own in result.measure_next}
+    gains = {measurement.name: measurement.gain for measurement in result.measure_next}
 
     assert list(gains)[:2] == ["strong", "weak"]
     assert gains["copy"] < gains["weak"] / 10

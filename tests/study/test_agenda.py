@@ -51,7 +51,8 @@ def scores(folder):
 
 
 def trials(folder):
-    return [trial for _, own in read_trials(records(folder), records(folder).get("study")) for trial in own]
+    searches = read_trials(records(folder), records(folder).get("study"))
+    return [trial for _, trials in searches for trial in trials]
 
 
 def kinds(jobs):

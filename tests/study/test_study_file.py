@@ -109,7 +109,8 @@ def test_results_are_never_left_in_a_jobs_working_directory(study, tmp_path, cap
 @pytest.mark.parametrize(("name", "n_cells"), [("paper", (13 + 4) * 8 * 2), ("modern", (16 + 5) * 4 * 2)])
 def test_the_papers_studies_read_a_folder_and_say_what_it_lacks(tmp_path, capsys, name, n_cells):
     path = Path(__file__).parents[2] / "cluster" / "studies" / f"{name}.toml"
-    listed = [[entry.path for entry in read_study(own).datasets] for own in (path, path.with_stem("search"))]
+    files = (path, path.with_stem("search"))
+    listed = [[entry.path for entry in read_study(file).datasets] for file in files]
     assert listed[0] == listed[1] and len(set(listed[0])) == 29
 
     write_table(tmp_path / "spambase.csv")
