@@ -27,7 +27,8 @@ BUNDLED = [f"sklearn:{name}" for name in ("iris", "wine", "breast_cancer", "diab
 def searches_of(datasets: list[str], folds: int, **keys: object) -> Plan:
     """The searches of the first `folds` of five folds, and no cells."""
     plan = plan_grid(Study.model_validate({"datasets": datasets, "folds": 5, **keys}), Path())
-    return Plan(plan.datasets, {name: own for name, own in plan.searches.items() if own.fold.index < folds})
+    searches = {name: search for name, search in plan.searches.items() if search.fold.index < folds}
+    return Plan(plan.datasets, searches)
 
 
 def run(plan: Plan, folder: str, watch: Callable[[Agenda], None] = lambda agenda: None) -> tuple[float, list]:
@@ -70,9 +71,9 @@ def search(args: argparse.Namespace, folder: str) -> None:
     for asha in (True, False):
         plan = searches_of(args.tables, 1, methods=["lsam"], trials=args.trials, asha=asha)
         wall, searches = results[asha] = run(plan, folder)
-        trials = [trial for own in searches for trial in own]
+        trials = [trial for search in searches for trial in search]
         busy = sum(trial["seconds"] for trial in trials) / wall / n_workers
-        best = [min(trial["loss"] for trial in own if trial["state"] == "finished") for own in searches]
+        best = [min(trial["loss"] for trial in search if trial["state"] == "finished") for search in searches]
         print(
             f"ASHA {asha}: {sum(trial['curve'][-1][0] for trial in trials):,} steps, "
             f"best losses {np.round(best, 4)}, "
@@ -94,13 +95,15 @@ def search(args: argparse.Namespace, folder: str) -> None:
 
     # Every fourth trial of the searches without ASHA, each run to its end.
     pairs = [
-        (own, trial)
-        for own, trials in zip(plan.searches.values(), searches, strict=True)
+        (search, trial)
+        for search, trials in zip(plan.searches.values(), searches, strict=True)
         for trial in trials[::4]
     ]
     jobs = [
-        TrialJob(name="plain", fold=own.fold, method="lsam", settings=(trial["setting"],), inner_folds=None)
-        for own, trial in pairs
+        TrialJob(
+            name="plain", fold=search.fold, method="lsam", settings=(trial["setting"],), inner_folds=None
+        )
+        for search, trial in pairs
     ]
     start = time.perf_counter()
     tune.Tuner(

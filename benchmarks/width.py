@@ -62,7 +62,8 @@ def cases() -> Iterator[Case]:
         }
         for step, names in options.items():
             yield from (
-                Case(f"{step} {own}", "python", table, [step, own], [f"{step}_floor", own]) for own in names
+                Case(f"{step} {name}", "python", table, [step, name], [f"{step}_floor", name])
+                for name in names
             )
         yield Case("fit", "python", table, ["fit"], ["fit_floor"])
         for use in ("predict", "evaluate", "explain", "explain row", "save and load"):
@@ -202,8 +203,8 @@ def summarise(results: pd.DataFrame) -> None:
         table = cells.unstack().reindex(index=order, columns=tables).fillna("")
         print(f"\n{title}, and times the floor's\n{table.to_string()}")
     for name, limit in (("seconds", 12), ("gb", 10)):
-        own = results[name].unstack()
-        growth = {f"{a} to {b}": own[b] / own[a] for a, b in TENFOLD if {a, b} <= set(own)}
+        by_width = results[name].unstack()
+        growth = {f"{a} to {b}": by_width[b] / by_width[a] for a, b in TENFOLD if {a, b} <= set(by_width)}
         if growth:
             worst = pd.concat(growth).dropna().sort_values(ascending=False)
             print(f"\nGrowth in {name} for ten times the input (the limit is {limit})")

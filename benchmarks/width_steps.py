@@ -79,8 +79,8 @@ def gaps(mechanism: str) -> Work:
 
 def gaps_floor(mechanism: str) -> Work:
     X = _frame()[0]
-    own = X.iloc[:, : round(0.4 * X.shape[1])]
-    return lambda: X.assign(**own.mask(own.rank(pct=True) < 0.4)).to_feather(Path(mkdtemp(), "table"))
+    gappy = X.iloc[:, : round(0.4 * X.shape[1])]
+    return lambda: X.assign(**gappy.mask(gappy.rank(pct=True) < 0.4)).to_feather(Path(mkdtemp(), "table"))
 
 
 def impute(name: str) -> Work:

@@ -36,16 +36,16 @@ PRIVATE = {
 
 @contextmanager
 def connect(address: str | None) -> Iterator[None]:
-    """`ray job submit` sets RAY_ADDRESS. A cluster that merely runs on this machine is left alone."""
+    """Join the cluster at `address` or RAY_ADDRESS (set by `ray job submit`), or else start a private Ray."""
     address = address or os.environ.get("RAY_ADDRESS")
+    # A cluster that runs on this machine is joined only if it is named.
     is_private = address in (None, "", "local")
     os.environ.update(ALWAYS | (PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex(32)} if is_private else {}))
     import ray
 
     if paths := os.environ.get("PYTHONPATH"):  # Workers start in another folder.
-        os.environ["PYTHONPATH"] = os.pathsep.join(
-            str(Path(own).absolute()) for own in paths.split(os.pathsep)
-        )
+        absolute = [str(Path(path).absolute()) for path in paths.split(os.pathsep)]
+        os.environ["PYTHONPATH"] = os.pathsep.join(absolute)
     quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     # The driver leaves its working directory: a second node on this machine would unpack a job's anew.
     with tempfile.TemporaryDirectory() as home, chdir(home):

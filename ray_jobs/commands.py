@@ -9,8 +9,8 @@ from pathlib import Path
 from lsam.analysis.scores import Scores
 from lsam.analysis.summary import mean_scores
 from lsam.cli.display import SCORE_NAMES, number, print_table
+from lsam.cli.fit import source_from
 from lsam.cli.main import INTERRUPTED
-from lsam.cli.options import source_from
 from lsam.cli.status import print_failures
 from lsam.errors import StorageError
 from lsam.presets import SETTINGS_FILE
@@ -61,16 +61,15 @@ def tune(args: argparse.Namespace) -> int:
 
 
 def _run(plan: Plan, records: Records, args: argparse.Namespace, started: float) -> tuple[Results, int]:
-    """The results so far, and the exit status in case some are missing."""
+    """Run the plan. Return the results so far, and the exit status to use if some are missing."""
     code = UNFINISHED
     try:
         run_plan(plan, records, args, started)
     except KeyboardInterrupt:
         code = INTERRUPTED
     except StorageError as error:
-        raise StorageError(
-            f"{str(error).rstrip('.')}. Finished work is kept; the same command continues."
-        ) from None
+        problem = str(error).rstrip(".")
+        raise StorageError(f"{problem}. Finished work is kept; the same command continues.") from None
     return Results.read(records, plan.outline()), code
 
 
@@ -80,11 +79,8 @@ def _conclude(plan: Plan, results: Results, records: Records, code: int) -> int:
     if not results.n_missing:
         return 0
     n_failed = len(results.failures)
-    print(
-        f"lsam: {results.n_missing:,} of {len(plan.refits):,} {plan.product} are missing, {n_failed:,} "
-        "of them failed; the same command continues.",
-        file=sys.stderr,
-    )
+    missing = f"{results.n_missing:,} of {len(plan.refits):,} {plan.product} are missing"
+    print(f"lsam: {missing}, {n_failed:,} of them failed; the same command continues.", file=sys.stderr)
     return FAILED if n_failed and code != INTERRUPTED else code
 
 
@@ -94,9 +90,8 @@ def _estimate(plan: Plan) -> int:
         searches = [search for search in plan.searches.values() if search.method == method]
         n_cells, hours = sum(cell.method == method for cell in plan.refits), plan.seconds(method) / 3600
         cost = "unknown" if math.isnan(hours) else f"{hours:,.0f}" if hours > 10 else f"{hours:.2g}"
-        rows.append(
-            (method, f"{len(searches):,}", f"{sum(s.n_trials for s in searches):,}", f"{n_cells:,}", cost)
-        )
+        n_trials = sum(search.n_trials for search in searches)
+        rows.append((method, f"{len(searches):,}", f"{n_trials:,}", f"{n_cells:,}", cost))
     title = f"{plan.n_trials:,} trials and {len(plan.refits):,} {plan.product}, if none is in the folder yet"
     print_table(title, ["method", "searches", "trials", plan.product, "CPU core-hours, roughly"], rows)
     return 0

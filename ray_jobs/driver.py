@@ -24,20 +24,17 @@ LOG_SECONDS = 15.0
 
 
 def open_folder(location: str, products: tuple[str, ...]) -> Records:
-    """`products` are the files that the command replaces, and so must not be someone else's."""
+    """Open a study's folder. `products`, the files that the command replaces, may exist only in a study."""
     store = Store(location, patience=0)
-    if (
-        store.local
-        and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-        and "runtime_resources" in store.local.parts
-    ):
+    is_ray_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    if is_ray_job and store.local and "runtime_resources" in store.local.parts:
         raise InputError(
             f"--out {location} is in the job's working directory, which Ray deletes; give a full path."
         )
     if store.local and store.local.is_file():
         raise InputError(f"--out {location} is a file; name a folder.")
     outline = store.read(f"{PLAN}.json")
-    # A truncated outline is still ours.
+    # Only the outline's start is compared, so that a truncated one still marks the folder as a study's.
     if outline is None or not storage.to_json(FORMAT, VERSION, {}).startswith(outline.partition(b",")[0]):
         for name in (f"{PLAN}.json", *products):
             if store.exists(name):
@@ -83,17 +80,14 @@ def run_plan(plan: Plan, records: Records, args: argparse.Namespace, started: fl
 
 
 def _reporter(agenda: Agenda, update: Update) -> Callable[[], None]:
-    """A bar on a terminal, and a line now and then in a job's log."""
+    """A function that reports progress: as a bar on a terminal, or as an occasional line in a log."""
     n_trials, n_refits = agenda.plan.n_trials, len(agenda.plan.refits)
     started, logged = time.monotonic(), -math.inf
 
     def report() -> None:
         nonlocal logged
-        trials, refits, now = (
-            n_trials - agenda.n_trials_left,
-            n_refits - agenda.n_refits_left,
-            time.monotonic(),
-        )
+        trials, refits = n_trials - agenda.n_trials_left, n_refits - agenda.n_refits_left
+        now = time.monotonic()
         text = f"trials {trials:,}/{n_trials:,}, {agenda.plan.product} {refits:,}/{n_refits:,}"
         text += f", {agenda.n_failed:,} failed" * bool(agenda.n_failed)
         update((trials + refits) / (n_trials + n_refits), text)

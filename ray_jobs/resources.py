@@ -1,4 +1,4 @@
-"""What each job reserves, and the checks, made from the workers, that it can be had."""
+"""The CPUs and GPUs that each job reserves, and checks that the nodes can use them and the storage."""
 
 import logging
 import math
@@ -32,19 +32,19 @@ class Resources:
         return {"CPU": self.cpus} | ({"GPU": self.gpus} if self.gpus else {})
 
     def count(self, nodes: list[dict[str, float]]) -> int:
-        """How many fit on these nodes at once. A share of a GPU cannot span two cards."""
+        """How many such jobs fit on these nodes at once. A share of a GPU cannot span two cards."""
         total = 0
         for node in nodes:
-            n_cards, by_cpu = node.get("GPU", 0), node.get("CPU", 0) // self.cpus
-            if self.gpus:
-                by_gpu = (
-                    n_cards // self.gpus if self.gpus >= 1 else n_cards * math.floor(1 / self.gpus + 1e-9)
-                )
-            total += int(min(by_cpu, by_gpu) if self.gpus else by_cpu)
+            n_cards, n_jobs = node.get("GPU", 0), node.get("CPU", 0) // self.cpus
+            if self.gpus >= 1:
+                n_jobs = min(n_jobs, n_cards // self.gpus)
+            elif self.gpus:
+                n_jobs = min(n_jobs, n_cards * math.floor(1 / self.gpus + 1e-9))
+            total += int(n_jobs)
         return total
 
     def environment(self) -> dict[str, str]:
-        """For a worker, before it imports JAX. XLA's thread pool ignores OMP_NUM_THREADS."""
+        """The variables a worker sets before it imports JAX. XLA's thread pool ignores OMP_NUM_THREADS."""
         threads = {"PJRT_NPROC": str(self.cpus), "OMP_NUM_THREADS": str(self.cpus)}
         if not self.gpus:
             return threads | {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
@@ -56,7 +56,7 @@ class Resources:
 def queue_limits(
     accelerated: Resources, nodes: list[dict[str, float]], n_asking: int, free_gpus: float
 ) -> dict[Resources, int]:
-    """How many jobs of each kind to hand out at once, when `n_asking` for GPUs are out already.
+    """How many jobs of each kind to hand out at once, when `n_asking` GPU jobs are out already.
 
     Jobs queued beyond the workers keep actors alive between jobs, and make an autoscaler grow.
     """
@@ -69,11 +69,9 @@ def queue_limits(
     if accelerated.gpus:
         n_placed = round((sum(node.get("GPU", 0) for node in nodes) - free_gpus) / accelerated.gpus)
         n_wanted = min(n_asking, accelerated.count(nodes))
-        # A card is idle for want of a CPU: give no CPU job a successor until it has one.
-        is_starved = n_placed < n_wanted
-        limits[plain] = (
-            plain.count(nodes) - n_wanted if is_starved else with_headroom(plain.count(nodes) - n_placed)
-        )
+        # While a GPU job waits for a CPU, hold back CPU jobs so that it gets the next free one.
+        is_starved, n_plain = n_placed < n_wanted, plain.count(nodes)
+        limits[plain] = n_plain - n_wanted if is_starved else with_headroom(n_plain - n_placed)
     return limits
 
 
@@ -82,7 +80,7 @@ def live_nodes() -> dict[str, dict[str, float]]:
 
 
 def choose_resources(cpus: int, gpus: float | None, *, is_small: bool, wait: float) -> Resources:
-    """For the jobs that can use a GPU. With `wait`, an autoscaler has that long to bring a node."""
+    """The resources of a job that can use a GPU. An autoscaler has `wait` seconds to bring a node."""
     nodes = list(live_nodes().values())
     has_cards = any(node.get("GPU") for node in nodes)
     if wait and gpus is None and not has_cards:
@@ -99,10 +97,8 @@ def choose_resources(cpus: int, gpus: float | None, *, is_small: bool, wait: flo
         )
     if not wanted.gpus and wanted.count(nodes):
         return wanted
-    probe = ray.remote(num_cpus=wanted.cpus, num_gpus=wanted.gpus, max_calls=1)(_device_problem).remote(
-        wanted
-    )
-    deadline = time.monotonic() + wait
+    task = ray.remote(num_cpus=wanted.cpus, num_gpus=wanted.gpus, max_calls=1)(_device_problem)
+    probe, deadline = task.remote(wanted), time.monotonic() + wait
     while not ray.wait([probe], timeout=1)[0]:
         # A node that fits may be busy with another job, and is worth waiting for.
         if time.monotonic() > deadline and not wanted.count(list(live_nodes().values())):
@@ -116,7 +112,7 @@ def choose_resources(cpus: int, gpus: float | None, *, is_small: bool, wait: flo
 
 
 def check_storage(site: Site, store: Store) -> None:
-    """Every node must read what the driver wrote, and be able to write."""
+    """Check that every node can read what the driver wrote to the store, and can write to it."""
     name = f"probes/{site.run}"
     store.write(name, site.run.encode())
     try:
@@ -134,7 +130,7 @@ def clear_caches(site: Site) -> None:
 
 
 def _on_each_node(function: Any, *args: Any, timeout: float = PROBE_SECONDS) -> list[Any]:
-    """The answers of the nodes that give one; a node may be lost at any time."""
+    """Call `function` on each node, and return the answers that come: a node may be lost at any time."""
     task = ray.remote(num_cpus=0, max_retries=0)(function)
     calls = [
         task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(*args)

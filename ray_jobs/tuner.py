@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from unittest.mock import patch
 
@@ -67,7 +68,7 @@ class JobRunner(tune.Trainable):
 
 
 class _Overdue(Exception):
-    pass
+    """Jobs are still running after the deadline and its grace period."""
 
 
 class Dispatcher(Searcher):
@@ -87,7 +88,7 @@ class Dispatcher(Searcher):
         self._counted = -RECOUNT_SECONDS
 
     def suggest(self, trial_id: str) -> Any:
-        """Tune asks on every turn of its loop."""
+        """The next trial's config, or None if there is none yet. Tune asks on every turn of its loop."""
         if self._halt:
             raise self._halt
         self.on_tick()
@@ -134,7 +135,7 @@ class Dispatcher(Searcher):
         self.on_event(trial_id, result["event"] if result and not error else crash)
 
     def save(self, checkpoint_path: str) -> None:
-        """The agenda has stored all there is to keep."""
+        """Save nothing: the agenda stores all that a resumed run needs."""
 
 
 class Relay(FIFOScheduler):
@@ -147,12 +148,12 @@ class Relay(FIFOScheduler):
         return TrialScheduler.STOP if is_over else TrialScheduler.CONTINUE
 
     def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
-        """Tune gives up on a pending trial, whatever restarts it has left, if its reused actor dies."""
+        """Requeue a pending trial whose reused actor died: Tune drops it, even with restarts left."""
         if trial.status == trial.PENDING and trial.should_recover():
             self.dispatcher.take_back(trial.trial_id)
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
-        """Tune starts pending trials by itself; FIFO would scan every trial so far, on every turn."""
+        """Choose none: Tune starts pending trials itself, and FIFO would scan all trials on every turn."""
 
 
 def run_agenda(agenda: Agenda, site: Site, accelerated: Resources, on_tick: Callable[[], None]) -> None:
@@ -179,7 +180,5 @@ def run_agenda(agenda: Agenda, site: Site, accelerated: Resources, on_tick: Call
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         )
-        try:
+        with suppress(_Overdue):
             tuner.fit()
-        except _Overdue:
-            return

@@ -1,6 +1,7 @@
 """The sections of a report that need nothing but scores: wins, ranks, each table's scores, and sweeps."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 
 from lsam.analysis import plots
 from lsam.analysis.ranks import ALPHA, Ranking, wins
-from lsam.analysis.scores import LOSSES, Condition, Metric, Scores, label
+from lsam.analysis.scores import CONTENDER, LOSSES, Condition, Metric, Scores, label
 from lsam.analysis.section import Rounded, Section, p_value
 
 # The paper's numbers for the tables of accuracy and of NLL.
@@ -19,16 +20,20 @@ def win_counts(scores: Scores) -> Iterator[Section]:
     first, rows = scores.methods[0], []
     for condition in scores.conditions:
         merits = [metric.sign * scores.table(condition.cells, metric) for metric in scores.metrics]
-        for rival in dict.fromkeys(own for table in merits for own in table if own[0] != first):
+        for rival in dict.fromkeys(column for table in merits for column in table if column[0] != first):
             ours = (first, rival[1])
             counts = [wins(t[ours], t[rival]) if ours in t and rival in t else () for t in merits]
-            rows.append([condition.title, rival[1], rival[0], *(" / ".join(map(str, own)) for own in counts)])
+            rows.append([condition.title, rival[1], rival[0], *map(_tally, counts)])
     if rows:
         text = (
             f"Tables on which {first} is better than, equal to and worse than a rival with the same imputer."
         )
         header = ["gaps", "imputer", "rival", *(metric.title for metric in scores.metrics)]
         yield Section(f"Wins of {first}", text, header, rows, name="wins", chapter="Summary")
+
+
+def _tally(counts: tuple[int, ...]) -> str:
+    return " / ".join(map(str, counts))
 
 
 def by_condition(scores: Scores) -> Iterator[Section]:
@@ -41,56 +46,28 @@ def by_condition(scores: Scores) -> Iterator[Section]:
                 what = "change in " * as_change + metric.title
                 name = f"{condition.name}-{metric.column}" + "-change" * as_change
                 if ranking := Ranking.of(metric.sign * table):
-                    yield _ranks(scores, condition, metric, table, ranking, what, name)
+                    ranks = _ranks(ranking, table.dropna(), metric, scores.methods, f"Ranks by {what}")
+                    yield replace(ranks, name=f"{name}-ranks", chapter=condition.title)
                 yield _table(condition, metric, table, what, name, as_change)
 
 
-def _ranks(
-    scores: Scores,
-    condition: Condition,
-    metric: Metric,
-    table: pd.DataFrame,
-    ranking: Ranking,
-    what: str,
-    name: str,
-) -> Section:
-    table, first = table.dropna(), label(table.columns[0])
-    merits = metric.sign * table
-    rows = [
-        [
-            at + 1,
-            label(contender),
-            Rounded(rank, ".2f", rank == ranking.mean_ranks.min()),
-            Rounded(table[contender].mean(), ".4f"),
-            *(
-                ("", "", "")
-                if at == 0
-                else (
-                    " / ".join(map(str, wins(merits.iloc[:, 0], merits[contender]))),
-                    p_value(ranking.nemenyi.iloc[0, at]),
-                    p_value(ranking.holm.iloc[0, at]),
-                )
-            ),
-            ", ".join(map(str, 1 + np.flatnonzero(ranking.holm.iloc[at] < ALPHA))),
-        ]
-        for at, (contender, rank) in enumerate(ranking.mean_ranks.items())
-    ]
+def _ranks(ranking: Ranking, table: pd.DataFrame, metric: Metric, methods: list[str], title: str) -> Section:
+    merits, first, rows = metric.sign * table, label(table.columns[0]), []
+    for at, (contender, rank) in enumerate(ranking.mean_ranks.items()):
+        is_best = rank == ranking.mean_ranks.min()
+        means = Rounded(rank, ".2f", is_best), Rounded(table[contender].mean(), ".4f")
+        tally = _tally(wins(merits.iloc[:, 0], merits[contender]))
+        p_values = [p_value(test.iloc[0, at]) for test in (ranking.nemenyi, ranking.holm)]
+        against_first = [tally, *p_values] if at else ["", "", ""]
+        differs_from = ", ".join(map(str, 1 + np.flatnonzero(ranking.holm.iloc[at] < ALPHA)))
+        rows.append([at + 1, label(contender), *means, *against_first, differs_from])
     text = (
         f"Over {ranking.n_tables} tables; Friedman's p is {p_value(ranking.friedman)}. Rank 1 is best, and a "
         f"bar spans contenders of which no two differ at 5%. Wins and p-values compare with {first}."
     )
-    header = [
-        "no.",
-        "contender",
-        "mean rank",
-        "mean",
-        f"{first} wins / ties / loses",
-        "p, Nemenyi",
-        "p, Wilcoxon",
-    ]
-    header.append("differs by Wilcoxon from no.")
-    draw = partial(plots.critical_differences, ranking, scores.methods)
-    return Section(f"Ranks by {what}", text, header, rows, draw, f"{name}-ranks", condition.title)
+    header = ["no.", "contender", "mean rank", "mean", f"{first} wins / ties / loses"]
+    header += ["p, Nemenyi", "p, Wilcoxon", "differs by Wilcoxon from no."]
+    return Section(title, text, header, rows, partial(plots.critical_differences, ranking, methods))
 
 
 def _table(
@@ -113,37 +90,30 @@ def _table(
 
 def by_rate(scores: Scores) -> Iterator[Section]:
     gappy = scores.cells[scores.cells["gap_rate"] > 0]
-    for metric in (own for own in LOSSES if own.column in gappy):
+    for metric in (loss for loss in LOSSES if loss.column in gappy):
         curves = {}
         for (mechanism, share), cells in gappy.groupby(["missingness", "column_share"], sort=False):
             if not (curve := _curve(scores, cells, metric)).empty:
                 curves[f"{mechanism}, in {100 * share:g}% of columns"] = curve
         if curves:
-            whole = pd.concat(curves)
-            rows = [
-                [gaps, f"{rate:g}", *(Rounded(v, ".4f") for v in row)]
-                for (gaps, rate), row in whole.iterrows()
-            ]
-            yield Section(
-                f"The rate of gaps, and {metric.title}",
-                "Geometric means over the tables that have every point. A list as gap_rate adds points.",
-                ["gaps", "rate", *map(label, whole.columns)],
-                rows,
-                partial(plots.loss_by_rate, curves, scores.methods),
-                f"{metric.column}-by-rate",
-                "Summary",
-            )
+            yield _sweep(curves, metric, scores.methods)
+
+
+def _sweep(curves: dict[str, pd.DataFrame], metric: Metric, methods: list[str]) -> Section:
+    whole, title = pd.concat(curves), f"The rate of gaps, and {metric.title}"
+    text = "Geometric means over the tables that have every point. A list as gap_rate adds points."
+    header = ["gaps", "rate", *map(label, whole.columns)]
+    rows = [[gaps, f"{rate:g}", *(Rounded(v, ".4f") for v in row)] for (gaps, rate), row in whole.iterrows()]
+    draw = partial(plots.loss_by_rate, curves, methods)
+    return Section(title, text, header, rows, draw, f"{metric.column}-by-rate", "Summary")
 
 
 def _curve(scores: Scores, cells: pd.DataFrame, metric: Metric) -> pd.DataFrame:
-    """Rate x contender."""
+    """The geometric mean of the loss over tables, as a frame of gap rate x contender."""
     cells = cells.dropna(subset=metric.column)
     both = pd.concat([scores.before_gaps(cells), cells])
-    folds = both.pivot(
-        index=["dataset", "fold"], columns=["gap_rate", "method", "imputer"], values=metric.column
-    )
+    folds = both.pivot(index=["dataset", "fold"], columns=["gap_rate", *CONTENDER], values=metric.column)
     means = np.exp(np.log(folds.dropna().groupby("dataset").mean() + 1e-12).mean()).dropna()
-    order = sorted(
-        dict.fromkeys(own[1:] for own in means.index), key=lambda own: scores.methods.index(own[0])
-    )
-    return means.unstack(["method", "imputer"])[order].sort_index() if len(means) else pd.DataFrame()
+    contenders = dict.fromkeys(point[1:] for point in means.index)
+    order = sorted(contenders, key=lambda contender: scores.methods.index(contender[0]))
+    return means.unstack(CONTENDER)[order].sort_index() if len(means) else pd.DataFrame()

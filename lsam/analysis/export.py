@@ -23,7 +23,7 @@ LATEX = str.maketrans(
 
 
 def check_report(store: Store, name: str) -> list[str]:
-    """The files of the report that is there now. Anyone else's page or folder is refused."""
+    """The files of the report already in the store. A page or folder that is no report's is refused."""
     if store.is_file():
         raise InputError(f"{store} is a file; name a folder.")
     if (page := store.read(f"{name}.html")) and not is_page(page):
@@ -62,12 +62,12 @@ def _csv(section: Section) -> bytes:
         return repr(float(cell.value)) if isinstance(cell, Rounded) and str(cell) else str(cell)
 
     file, columns = io.BytesIO(), zip(*section.rows, strict=True)
-    write_csv([pa.table([list(map(whole, own)) for own in columns], names=list(section.header))], file)
+    write_csv([pa.table([list(map(whole, column)) for column in columns], names=list(section.header))], file)
     return file.getvalue()
 
 
 def _latex(section: Section) -> bytes:
-    """A tabular for the booktabs package."""
+    """The section's table as a LaTeX tabular for the booktabs package."""
 
     def line(cells: Sequence[object]) -> str:
         texts = [(printable(cell).translate(LATEX), getattr(cell, "is_best", False)) for cell in cells]

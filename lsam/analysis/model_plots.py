@@ -23,10 +23,10 @@ RARE = 0.1
 
 
 def calibration(bins: Sequence[CalibrationBin], rate: float | None, figure: Figure) -> None:
-    """`rate` is the mean probability, or None for regression."""
+    """Plot observed against predicted values. `rate` is the mean probability, or None for regression."""
     figure.set_size_inches(5.2, 5)
-    axes, predicted = figure.subplots(), [own.predicted for own in bins]
-    value, low, high = np.array([own.observed for own in bins]).T
+    axes, predicted = figure.subplots(), [bin.predicted for bin in bins]
+    value, low, high = np.array([bin.observed for bin in bins]).T
     ends = np.array([min(*predicted, *low), max(*predicted, *high)])
     ends += 0.04 * (np.ptp(ends) or 1) * np.array([-1, 1])
     scale = ""
@@ -50,10 +50,10 @@ def calibration(bins: Sequence[CalibrationBin], rate: float | None, figure: Figu
 
 def reliance(found: Sequence[Reliance], loss_name: str, figure: Figure) -> None:
     found = found[:MAX_BARS]
-    left, right = _named_rows(figure, [own.name for own in found], widths=[3, 1])
-    _intervals(left, [own.increase for own in found], 0)
+    left, right = _named_rows(figure, [feature.name for feature in found], widths=[3, 1])
+    _intervals(left, [feature.increase for feature in found], 0)
     left.set_xlabel(f"Rise in {loss_name} when hidden (95% interval)")
-    right.barh(range(len(found)), [own.drop_probability for own in found], height=0.6, color=GREY)
+    right.barh(range(len(found)), [feature.drop_probability for feature in found], height=0.6, color=GREY)
     right.set_xlabel("Drop probability")
 
 
@@ -70,8 +70,8 @@ def contributions(shares: Sequence[tuple[str, float]], is_probability: bool, fig
 
 def measurements(found: Sequence[Measurement], now: float, is_probability: bool, figure: Figure) -> None:
     found = found[:MAX_BARS]
-    (axes,) = _named_rows(figure, [own.name for own in found])
-    _intervals(axes, [Estimate(np.nan, own.low, own.high) for own in found], now, width=6)
+    (axes,) = _named_rows(figure, [feature.name for feature in found])
+    _intervals(axes, [Estimate(np.nan, feature.low, feature.high) for feature in found], now, width=6)
     axes.set_xlabel("Likely prediction once measured (the line is the prediction now)")
     if is_probability:
         axes.xaxis.set_major_formatter(_percent)

@@ -1,16 +1,13 @@
-"""Sections as one HTML page that needs nothing else."""
+"""Sections as one self-contained HTML page."""
 
 import io
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lsam import storage
-from lsam.analysis.section import Section, is_figure, printable
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from lsam.analysis.section import Draw, Section, is_figure, printable
 
 MARK = '<meta name="generator" content="lsam">'
 NO_METADATA = {"svg": ["Creator", "Date", "Format", "Type"], "pdf": ["CreationDate"]}
@@ -95,10 +92,8 @@ def _cleaned(value: object) -> object:
     return value if hasattr(value, "__html__") else printable(value)
 
 
-def render_figure(
-    draw: Callable[["Figure"], object], salt: str, formats: Sequence[str] = ("svg",)
-) -> dict[str, bytes]:
-    """The salt keeps the ids of a page's plots apart, and the same from run to run."""
+def render_figure(draw: Draw, salt: str, formats: Sequence[str] = ("svg",)) -> dict[str, bytes]:
+    """The figure in each format. `salt` keeps the SVG ids of a page's plots distinct and repeatable."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 

@@ -1,4 +1,4 @@
-"""The plots of a study and of the spiral. Each fills a blank figure."""
+"""The plots of a study. Each fills a blank figure."""
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
@@ -23,10 +23,10 @@ def _colours(methods: Sequence[str]) -> dict[str, str]:
 
 
 def critical_differences(ranking: Ranking, methods: Sequence[str], figure: Figure) -> None:
-    """A bar spans contenders of which no two differ. The best is on the left."""
+    """Plot mean ranks, the best on the left. A bar spans contenders of which no two differ."""
     ranks, colours = ranking.mean_ranks, _colours(methods)
     figure.set_size_inches(8, 2 * (0.9 + 0.11 * len(ranks)) + 0.5 * (len(ranks) > 2))
-    # Without Friedman's consent, Nemenyi's test is not asked.
+    # Nemenyi's test applies only if Friedman's is significant; otherwise its p-values become 1.
     nemenyi = ranking.nemenyi.to_numpy().clip(min=ranking.friedman >= ALPHA)
     by_ranks = f"Friedman and Nemenyi (critical difference {ranking.critical_difference:.2f})"
     tests = {
@@ -58,7 +58,7 @@ def critical_differences(ranking: Ranking, methods: Sequence[str], figure: Figur
 
 
 def _least_between(p_values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
-    """For each pair, the least p-value among all who rank from one to the other: a bar passes them too."""
+    """For each pair, the least p-value among the contenders that a bar between the two would span."""
     least = np.empty_like(p_values)
     for pair in np.ndindex(least.shape):
         ends = ranks[list(pair)]
@@ -68,11 +68,11 @@ def _least_between(p_values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
 
 
 def loss_by_rate(curves: Mapping[str, pd.DataFrame], methods: Sequence[str], figure: Figure) -> None:
-    """Each curve is rate x contender."""
+    """Plot loss against the rate of gaps, with a pane for each curve: a frame of rate x contender."""
     n_across = min(len(curves), 3)
     n_down, colours = -(-len(curves) // n_across), _colours(methods)
-    contenders = list(dict.fromkeys(own for curve in curves.values() for own in curve))
-    styles = dict(zip(dict.fromkeys(imputer for _, imputer in contenders), cycle(STYLES)))
+    imputers = dict.fromkeys(imputer for curve in curves.values() for _, imputer in curve)
+    styles = dict(zip(imputers, cycle(STYLES)))
     figure.set_size_inches(8, 2.9 * n_down + 0.22 * len(styles))
     panes = list(figure.subplots(n_down, n_across, sharey=True, squeeze=False).flat)
     lines = {}
@@ -86,23 +86,6 @@ def loss_by_rate(curves: Mapping[str, pd.DataFrame], methods: Sequence[str], fig
     for axes in panes[len(curves) :]:
         axes.remove()
     panes[0].set_ylabel("Loss, geometric mean")
-    names = [shortened(label(own), MAX_LABEL) for own in lines]
-    figure.legend(
-        lines.values(), names, loc="outside lower center", ncols=min(len(methods), 3), frameon=False
-    )
-
-
-def latent_space(planes: Mapping[str, Mapping[str, np.ndarray]], labels: np.ndarray, figure: Figure) -> None:
-    """A row of panes for each model, and a column for each subset."""
-    n_subsets = len(next(iter(planes.values())))
-    figure.set_size_inches(8.5, 1.6 * len(planes) + 0.5)
-    grid = figure.subplots(len(planes), n_subsets, sharex="row", sharey="row", squeeze=False)
-    for panes, (model, subsets) in zip(grid, planes.items(), strict=True):
-        for axes, (subset, points) in zip(panes, subsets.items(), strict=True):
-            for code, marker in enumerate("o^"):
-                own = points[labels == code].T
-                axes.plot(*own, marker, color=COLOURS[code], markersize=3, alpha=0.6, label=f"class {code}")
-            axes.set(xticks=[], yticks=[])
-            axes.set_title(subset, size=9)
-        panes[0].set_ylabel(model)
-    figure.legend(handles=panes[0].lines, loc="outside lower center", ncols=2, frameon=False, markerscale=2)
+    names = [shortened(label(contender), MAX_LABEL) for contender in lines]
+    n_columns = min(len(methods), 3)
+    figure.legend(lines.values(), names, loc="outside lower center", ncols=n_columns, frameon=False)

@@ -18,10 +18,9 @@ def sections(results: Results, records: Records) -> Iterator[Section]:
     if tables := results.outline.get("tables"):
         yield _tables(results, tables)
     for key, title in (("study", "Settings and seed"), ("methods", "Methods"), ("versions", "Versions")):
-        if own := results.outline.get(key):
-            rows = [
-                [name, value if isinstance(value, str) else json.dumps(value)] for name, value in own.items()
-            ]
+        if entries := results.outline.get(key):
+            texts = (value if isinstance(value, str) else json.dumps(value) for value in entries.values())
+            rows = list(zip(entries, texts, strict=True))
             yield Section(title, "", ["name", "value"], rows, name=key, chapter=CHAPTER)
 
 
@@ -42,10 +41,9 @@ def _cost(results: Results, searches: list[tuple[Record, list[Record]]], records
     rows = []
     for (name, kind), jobs in spent.items():
         known = ([job[c] for job in jobs if job.get(c) is not None] for c in ("seconds", "cpu_seconds"))
-        wall, cpu = (sum(own) / len(own) if own else float("nan") for own in known)
-        rows.append(
-            [name, kind, len(jobs), *(Rounded(v, ",.2f") for v in (wall, cpu, cpu * len(jobs) / 3600))]
-        )
+        wall, cpu = (sum(times) / len(times) if times else float("nan") for times in known)
+        hours = cpu * len(jobs) / 3600
+        rows.append([name, kind, len(jobs), *(Rounded(time, ",.2f") for time in (wall, cpu, hours))])
     header = ["what", "jobs", "count", "seconds each", "CPU seconds each", "CPU hours"]
     text = (
         "Compiling is included. A job that resumed counts only its last part, and a GPU's work is no CPU's."
@@ -68,6 +66,5 @@ def _tables(results: Results, tables: Record) -> Section:
     ]
     absent = results.outline["absent"]
     text = f"Left out, for want of a copy: {', '.join(absent)}." * bool(absent)
-    return Section(
-        "Tables", text, ["table", *next(iter(tables.values()))], rows, name="tables", chapter=CHAPTER
-    )
+    header = ["table", *next(iter(tables.values()))]
+    return Section("Tables", text, header, rows, name="tables", chapter=CHAPTER)

@@ -11,7 +11,7 @@ from scipy import stats
 
 ALPHA = 0.05
 MIN_TABLES = 2
-MAX_PERMUTED_TABLES = 13  # Up to here, SciPy would meet a tie with a slow permutation test.
+MAX_PERMUTED_TABLES = 13  # With ties and this few tables, SciPy defaults to a slow permutation test.
 TIE_DECIMALS = 9  # Means of equal scores may differ by rounding.
 
 
@@ -25,7 +25,7 @@ class Ranking:
 
     @classmethod
     def of(cls, merits: pd.DataFrame) -> Self | None:
-        """`merits` is table x contender, and more is better. A table that lacks a contender is left out."""
+        """Rank `merits`, table x contender, where more is better. A table lacking a contender is left out."""
         merits = merits.dropna().round(TIE_DECIMALS)
         if len(merits) < MIN_TABLES or merits.shape[1] < 2:
             return None
@@ -41,20 +41,16 @@ class Ranking:
                 better, _, worse = wins(*columns)
                 friedman = stats.binomtest(better, better + worse).pvalue if better + worse else 1.0
                 nemenyi = np.where(np.eye(2), 1, friedman)
-        return cls(
-            len(merits),
-            merits.rank(axis=1, ascending=False).mean(),
-            float(np.nan_to_num(friedman, nan=1)),
-            *(pd.DataFrame(np.nan_to_num(own, nan=1), names, names) for own in (nemenyi, holm)),
-        )
+        nemenyi, holm = (pd.DataFrame(np.nan_to_num(test, nan=1), names, names) for test in (nemenyi, holm))
+        mean_ranks = merits.rank(axis=1, ascending=False).mean()
+        return cls(len(merits), mean_ranks, float(np.nan_to_num(friedman, nan=1)), nemenyi, holm)
 
     @property
     def critical_difference(self) -> float:
-        """The least gap in mean rank that Nemenyi's test calls real."""
+        """The least difference in mean rank that is significant by Nemenyi's test."""
         k = len(self.mean_ranks)
-        return float(
-            stats.studentized_range.isf(ALPHA, k, np.inf) * np.sqrt(k * (k + 1) / 12 / self.n_tables)
-        )
+        quantile = stats.studentized_range.isf(ALPHA, k, np.inf)
+        return float(quantile * np.sqrt(k * (k + 1) / 12 / self.n_tables))
 
 
 def wins(ours: pd.Series, theirs: pd.Series) -> tuple[int, int, int]:

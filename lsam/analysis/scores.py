@@ -61,13 +61,12 @@ class Scores:
         planned = [cell["labels"]["method"] for cell in outline["cells"]] if outline else frame["method"]
         finished, tables = set(frame["method"]), (outline or {}).get("tables", {})
         incomplete = frozenset(name for name, traits in tables.items() if traits["share missing"])
-        return cls(
-            frame.assign(**numbers), [own for own in dict.fromkeys(planned) if own in finished], incomplete
-        )
+        methods = [method for method in dict.fromkeys(planned) if method in finished]
+        return cls(frame.assign(**numbers), methods, incomplete)
 
     @classmethod
     def read(cls, location: str) -> Self:
-        """From a file with the columns of `results.csv`, or at least its names and one score."""
+        """Read scores from a file with the columns of `results.csv`, or at least its names and one score."""
         table = read_file(localize(location), expect=NAMES)
         table = table.rename_columns(["_".join(name.casefold().split()) for name in table.column_names])
         check_names(table.column_names, location)
@@ -76,9 +75,8 @@ class Scores:
             raise InputError(
                 f"{location} needs rows with {', '.join(NAMES)}, and accuracy, nll, paper_nll or r2."
             )
-        frame = pd.DataFrame(
-            {name: [text_of(own).strip() for own in table[name].to_pylist()] for name in NAMES}
-        )
+        texts = {name: [text_of(value).strip() for value in table[name].to_pylist()] for name in NAMES}
+        frame = pd.DataFrame(texts)
         is_blank = frame == ""
         if (partly := is_blank.any(axis=1) & ~is_blank.all(axis=1)).any():
             raise InputError(f"{location}: row {partly.argmax() + 1} lacks one of {', '.join(NAMES)}.")
@@ -94,7 +92,8 @@ class Scores:
 
     @cached_property
     def metrics(self) -> list[Metric]:
-        return [own for own in METRICS if own.column in self.cells and self.cells[own.column].notna().any()]
+        scored = self.cells.columns[self.cells.notna().any()]
+        return [metric for metric in METRICS if metric.column in scored]
 
     @cached_property
     def untouched(self) -> pd.DataFrame:
@@ -102,13 +101,13 @@ class Scores:
 
     @cached_property
     def incomplete(self) -> frozenset[str]:
-        """Without added gaps, only a table with gaps of its own gets an imputer."""
+        """The tables that came with gaps: those known to, and those imputed though no gaps were added."""
         is_imputed = (self.cells["missingness"] == "none") & (self.cells["imputer"] != "none")
         return self.known_incomplete | set(self.cells["dataset"][is_imputed])
 
     @cached_property
     def conditions(self) -> list[Condition]:
-        return [own for own in self._conditions() if len(own.cells)]
+        return [condition for condition in self._conditions() if len(condition.cells)]
 
     def _conditions(self) -> Iterator[Condition]:
         is_plain = self.cells["missingness"] == "none"
@@ -132,13 +131,12 @@ class Scores:
         """Table x (method, imputer), as means over the folds that all of a table's contenders finished."""
         cells, column = cells.dropna(subset=metric.column), metric.column
         if as_change:
-            cells = cells.merge(
-                self.before_gaps(cells)[[*FOLD, column]].rename(columns={column: "before"}), on=FOLD
-            )
+            before = self.before_gaps(cells)[[*FOLD, column]].rename(columns={column: "before"})
+            cells = cells.merge(before, on=FOLD)
             cells = cells.assign(**{column: cells[column] - cells["before"]})
         contenders = cells[CONTENDER].drop_duplicates()
         contenders = contenders.sort_values(
-            "method", key=lambda own: own.map(self.methods.index), kind="stable"
+            "method", key=lambda names: names.map(self.methods.index), kind="stable"
         )
         folds = cells.pivot(index=["dataset", "fold"], columns=CONTENDER, values=column)
         is_shared = (folds.notna() == folds.notna().groupby("dataset").transform("any")).all(axis=1)

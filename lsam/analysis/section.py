@@ -1,7 +1,5 @@
 """The parts of which every report is made, whether a terminal, a page or LaTeX shows it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,16 +8,18 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+Draw = Callable[["Figure"], object]  # Sizes and fills a blank figure.
+
 
 @dataclass(frozen=True)
 class Section:
-    """All text is shown as it is, never as markup."""
+    """A titled part of a report: a paragraph, a table and a plot. Its text is never read as markup."""
 
     title: str
     text: str = ""
     header: Sequence[str] = ()
     rows: Sequence[Sequence[object]] = ()
-    draw: Callable[[Figure], object] | None = None  # Sizes and fills a blank figure; for the page alone.
+    draw: Draw | None = None  # A terminal leaves the plot out.
     name: str = ""  # Of its files, if it is exported.
     chapter: str = ""
 
@@ -47,12 +47,12 @@ def p_value(value: float) -> Rounded:
 
 
 def printable(text: object) -> str:
-    """One line, with control characters spelled out."""
+    """The text as one line, with control characters spelled out."""
     line = " ".join(str(text).split())
     return line if line.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 
 
 def shortened(text: object, length: int) -> str:
-    """For a label in a plot."""
+    """The text as a plot's label: one line of at most `length` characters."""
     line = printable(text)
     return line if len(line) <= length else line[: length - 1] + "…"

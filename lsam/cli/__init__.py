@@ -1,1 +1,1 @@
-"""The commands that need no cluster. Each imports what it needs when it runs, so `--help` is instant."""
+"""The commands that need no cluster. A command's module is imported when it runs, so `--help` is instant."""

@@ -1,6 +1,4 @@
-"""Progress bars and tables for a terminal. Users' text is shown, and never obeyed."""
-
-from __future__ import annotations
+"""Progress bars and tables for a terminal. Markup and control characters in users' text have no effect."""
 
 import math
 import sys
@@ -8,12 +6,10 @@ import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Protocol, TextIO
+from typing import Protocol, TextIO
 
 from lsam.analysis.section import Section, is_figure, printable
-
-if TYPE_CHECKING:
-    from lsam.data.schema import Schema
+from lsam.data.schema import Schema
 
 SCORE_NAMES = {
     "nll": "log-loss",
@@ -35,7 +31,7 @@ class Update(Protocol):
 
 
 def number(value: float) -> str:
-    """Four significant digits, or all those before the point."""
+    """The value to four significant digits, or as a whole number from 1,000 up."""
     return "-" if math.isnan(value) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:z#.4g}"
 
 
@@ -48,9 +44,9 @@ def interval(low: float, high: float, show: Callable[[float], str] = number) -> 
 
 
 @contextmanager
-def progress_bar(description: str) -> Iterator[Update]:
+def progress_bar(description: str, *, hidden: bool = False) -> Iterator[Update]:
     """A bar on standard error if that is a terminal, and nothing otherwise."""
-    if not sys.stderr.isatty():
+    if hidden or not sys.stderr.isatty():
         yield lambda share_done, text="": None
         return
     from rich import progress
@@ -92,12 +88,8 @@ def print_table(
     for at, (name, figures) in enumerate(zip(map(printable, header), is_figure(cells), strict=False)):
         # On a narrow terminal, headers and names wrap and figures do not.
         width = max(map(len, [*name.split(), *(row[at] for row in cells)]))
-        table.add_column(
-            Text(name),
-            justify="right" if figures else "left",
-            overflow="fold",
-            max_width=width if figures and file.isatty() else None,
-        )
+        most = width if figures and file.isatty() else None
+        table.add_column(Text(name), justify="right" if figures else "left", overflow="fold", max_width=most)
     for row in cells:
         table.add_row(*map(Text, row))
     console = Console(file=file, width=None if file.isatty() else UNLIMITED)
@@ -116,7 +108,7 @@ def print_sections(sections: Sequence[Section]) -> None:
 
 
 def print_schema(schema: Schema, file: TextIO | None = None) -> None:
-    """How each column was read. Of a wide table, the columns of the rarest kinds: surprises lie there."""
+    """Print how each column was read. A wide table shows its rarest kinds, the likeliest to be misread."""
     columns = schema.describe()
     kinds = Counter(kind for _, kind, _, _ in columns)
     shown = set(sorted(columns, key=lambda column: kinds[column[1]])[:SCHEMA_ROWS])

@@ -1,66 +1,33 @@
 """`lsam fit`: from a labelled table to a saved model."""
 
-from __future__ import annotations
-
 import argparse
-import json
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from lsam.analysis.section import printable
 from lsam.cli.display import SCORE_NAMES, number, print_schema, print_table, progress_bar
-from lsam.cli.options import PRESET_HELP, Commands, add_source_options, assignment, at_least, source_from
+from lsam.cli.options import read_options_from
+from lsam.data.schema import Schema
+from lsam.data.sources import Source, load_dataset
 from lsam.errors import InputError
-
-if TYPE_CHECKING:
-    from lsam.data.schema import Schema
-    from lsam.table import Table
-
-
-def add_command(commands: Commands) -> None:
-    parser = commands.add_parser(
-        "fit",
-        help="train a model on a table",
-        description="Train a calibrated model on a table, gaps and all, and save it as a folder.",
-        epilog="example: lsam fit visits.csv --target died --groups patient --out model",
-    )
-    add_source_options(parser)
-    parser.add_argument("--out", metavar="MODEL", required=True, help="a new folder, or a model to replace")
-    add = parser.add_argument_group("training").add_argument
-    add("--preset", metavar="NAME", default="default", help=PRESET_HELP)
-    add("--settings", metavar="PATH", help="the folder that 'lsam tune' left, or its settings.json")
-    add(
-        "--set",
-        metavar="NAME=VALUE",
-        action="append",
-        type=_change,
-        default=[],
-        help="change a setting, as in steps=600; repeatable",
-    )
-    add("--seed", type=at_least(0), default=0, help="fixes splits, weights and dropout (default: 0)")
-    add("--folds", type=at_least(1), help="members per setting (default: 5, or 1 for the paper's preset)")
-    parser.set_defaults(handler=fit)
+from lsam.presets import SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION, resolve_settings
+from lsam.storage import is_uri, localize, read_json
+from lsam.table import Table
 
 
 def fit(args: argparse.Namespace) -> None:
-    from lsam.presets import resolve_settings
-
-    settings: Any = (
-        [setting | dict(args.set) for setting in _tuned(args.settings)]
-        if args.settings
-        else dict(args.set) or None
-    )
+    changes = dict(args.set)
+    settings = [setting | changes for setting in _tuned(args.settings)] if args.settings else changes or None
     resolve_settings(args.preset, settings)  # Refuses a bad setting before JAX or the table is loaded.
 
-    from lsam.data.sources import load_dataset
     from lsam.estimator.fitting import fit_predictor
     from lsam.estimator.predictor import check_destination
 
     def describe(schema: Schema, table: Table) -> None:
         print_schema(schema)
-        print(
-            printable(_summary(dataset.target_name, schema.classes.tolist(), table)), end="\n\n", flush=True
-        )
+        summary = _summary(dataset.target_name, schema.classes.tolist(), table)
+        print(printable(summary), end="\n\n", flush=True)
 
     out = check_destination(args.out)
     with progress_bar("Reading"):
@@ -82,9 +49,14 @@ def fit(args: argparse.Namespace) -> None:
     print(f"Saved the model in {printable(out)}.")
 
 
-def _summary(target: str, classes: list[Any], table: Table) -> str:
-    import numpy as np
+def source_from(args: argparse.Namespace) -> Source:
+    """The labelled table that the arguments of `add_source_options` describe."""
+    roles = {name: getattr(args, name) for name in ("target", "task", "groups", "time", "weight")}
+    drop, categorical = tuple(args.drop), tuple(args.categorical)
+    return Source(args.data, **roles, drop=drop, categorical=categorical, options=read_options_from(args))
 
+
+def _summary(target: str, classes: list[Any], table: Table) -> str:
     groups = "" if table.groups is None else f" in {len(np.unique(table.groups)):,} groups"
     outcome = f"a number from {number(table.y.min())} to {number(table.y.max())}"
     if classes:
@@ -94,17 +66,7 @@ def _summary(target: str, classes: list[Any], table: Table) -> str:
     return f"{len(table):,} rows{groups}, {table.n_features:,} features. The target {target!r}: {outcome}."
 
 
-def _change(text: str) -> tuple[str, Any]:
-    name, value = assignment(text)
-    with suppress(ValueError):
-        return name, json.loads(value.lower())
-    return name, value
-
-
 def _tuned(location: str) -> list[dict[str, Any]]:
-    from lsam.presets import SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION
-    from lsam.storage import is_uri, localize, read_json
-
     if is_uri(location) and not location.endswith(".json"):
         location = f"{location.rstrip('/')}/{SETTINGS_FILE}"
     path = localize(location).expanduser()

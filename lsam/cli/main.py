@@ -10,8 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from lsam.analysis.section import printable
-from lsam.cli import evaluate, explain, fit, predict, report, spiral, status, tables
-from lsam.cli.options import Commands
+from lsam.cli.commands import Commands, add_evaluate, add_explain, add_fit, add_predict, add_study_commands
 from lsam.errors import InputError
 
 INTERRUPTED, PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIGPIPE.
@@ -24,7 +23,7 @@ STUDY_KEYS = {name: f"the key {name}" for name in FLAGS} | {"y": "the key target
 
 
 def build_parser() -> tuple[argparse.ArgumentParser, Commands]:
-    """A command is a subparser with `set_defaults(handler=...)`; the handler may return an exit status."""
+    """The parser and its commands. Each command has a `handler`, which may return an exit status."""
     parser = argparse.ArgumentParser(
         prog="lsam",
         description="Predict from tables with missing values, without imputation.",
@@ -32,19 +31,17 @@ def build_parser() -> tuple[argparse.ArgumentParser, Commands]:
     )
     parser.set_defaults(spelling=FLAGS)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (fit, predict, evaluate, explain, status, report, spiral, tables):
-        module.add_command(commands)
+    for add in (add_fit, add_predict, add_evaluate, add_explain, add_study_commands):
+        add(commands)
     return parser, commands
 
 
 def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) -> int:
     """Run the command in `argv`, by default the process's own, and return its exit status."""
     args = parser.parse_args(argv)
-    gc.set_threshold(50_000)  # At Python's own, collecting during JAX's import is a tenth of a short run.
+    gc.set_threshold(50_000)  # By default, collecting during JAX's import takes a tenth of a short run.
     try:
-        with _notes_to_stderr(
-            args.spelling
-        ) as args.notes:  # A page repeats them, since it is read on its own.
+        with _notes_to_stderr(args.spelling) as args.notes:  # Kept so that an HTML page can repeat them.
             code = args.handler(args)
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -65,7 +62,7 @@ def _spelled(message: object, spelling: dict[str, str]) -> str:
 
 
 class _Notes(logging.Handler):
-    """Prints each note once, to whatever is standard error now: a progress bar redirects it."""
+    """Prints each note once. It looks up `sys.stderr` every time, since a progress bar redirects it."""
 
     def __init__(self, spelling: dict[str, str]) -> None:
         super().__init__()

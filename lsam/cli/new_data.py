@@ -3,7 +3,7 @@
 import argparse
 import codecs
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import product
@@ -21,7 +21,7 @@ from lsam.estimator.labelled import known_rows
 from lsam.estimator.predictor import Predictor
 from lsam.files.formats import read_batches
 from lsam.files.names import match_columns
-from lsam.storage import localize
+from lsam.storage import local_output, localize
 from lsam.table import Table
 
 logger = logging.getLogger(__name__)
@@ -39,10 +39,8 @@ class NewData:
         predictor, location = Predictor.load(args.model), str(localize(args.data))
         options = read_options_from(args, predictor.schema.options)
         forms = [options] if _is_named_table(location) else _forms(options, args, Path(location))
-        choices = [
-            cls(replace(predictor, schema=replace(predictor.schema, options=form)), location)
-            for form in forms
-        ]
+        schemas = [replace(predictor.schema, options=form) for form in forms]
+        choices = [cls(replace(predictor, schema=schema), location) for schema in schemas]
         return max(choices, key=cls._n_features_found) if len(choices) > 1 else choices[0]
 
     def batches(self) -> Iterator[pa.Table]:
@@ -52,7 +50,7 @@ class NewData:
         return read_batches(self.location, self.predictor.schema.options, expect=self._expected)
 
     def features(self, batch: pa.Table, id_column: str | None) -> pa.Table:
-        """A model fitted on an array finds its columns by position, among which an id must not count."""
+        """The batch, less its id column if the model was fitted on an array and so reads by position."""
         return batch if self.predictor.schema.named or not id_column else batch.drop_columns(id_column)
 
     @contextmanager
@@ -79,7 +77,7 @@ class NewData:
             yield table
 
     def event(self, label: object) -> str:
-        """A class in words, which a bare 1 is not."""
+        """A class with the target's name, as in "died = 1", since the bare label says little."""
         return f"{self.predictor.roles.get('target') or 'class'} = {label}"
 
     @property
@@ -88,11 +86,25 @@ class NewData:
 
     def _n_features_found(self) -> int:
         try:
-            return sum(
-                at is not None for at in match_columns(next(self.batches()).column_names, self._expected)
-            )
+            found = match_columns(next(self.batches()).column_names, self._expected)
         except InputError:
             return -1
+        return sum(at is not None for at in found)
+
+
+def check_output(out: str, inputs: Sequence[str], is_ours: Callable[[bytes], bool]) -> Path:
+    """The path of `--out`, which must be no input, and be new or have first bytes that pass `is_ours`."""
+    path = local_output(out)
+    for given in inputs:
+        if path.resolve().is_relative_to(Path(given).expanduser().resolve()):
+            raise InputError(f"--out {out} would change the input {given}; choose another path.")
+    if path.exists():
+        if not path.is_file():
+            raise InputError(f"--out {out} is a folder or a device; name a file.")
+        with path.open("rb") as file:
+            if (head := file.read(2**16)) and not is_ours(head):
+                raise InputError(f"{out} holds something else; choose another path, or remove it first.")
+    return path
 
 
 def _is_named_table(location: str) -> bool:
@@ -100,7 +112,7 @@ def _is_named_table(location: str) -> bool:
 
 
 def _forms(options: ReadOptions, args: argparse.Namespace, path: Path) -> list[ReadOptions]:
-    """Ways in which the file may be saved, the likeliest first: it need not be saved as training's was."""
+    """Read options to try on the file, likeliest first: its format may differ from the training file's."""
     choices: dict[str, list[Any]] = {
         "encoding": [None] if options.encoding and _shows_encoding(path) else [options.encoding, None],
         "separator": [None, options.separator],

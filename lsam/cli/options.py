@@ -1,28 +1,19 @@
 """Options that several commands share."""
 
-from __future__ import annotations
-
 import argparse
 import csv
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import fields, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
 
 from lsam.data.options import DEFAULT_OPTIONS, ReadOptions
-from lsam.errors import InputError
-
-if TYPE_CHECKING:
-    from lsam.data.sources import Source
-
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 PRESET_HELP = "default, a blend of small networks; or paper, the published network"
+RESUMABLE_HELP = "a folder or s3:// address; a rerun resumes"
 FORMATS = "CSV, TSV, Parquet, Arrow, xlsx or ARFF"
 
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
-    """A labelled table, the roles of its columns, and how to read it."""
+    """Add the arguments for a labelled table: its location, its columns' roles, and how to read it."""
     parser.add_argument("data", metavar="DATA", help=f"a file ({FORMATS}), sklearn:NAME or openml:ID")
     add = parser.add_argument_group("columns").add_argument
     add("--target", metavar="COLUMN", help="the column to predict")
@@ -60,24 +51,8 @@ def add_read_options(parser: argparse.ArgumentParser) -> None:
     add("--month-first", dest="day_first", action="store_false", default=None, help="it is in January")
 
 
-def source_from(args: argparse.Namespace) -> Source:
-    from lsam.data.sources import Source
-
-    return Source(
-        args.data,
-        target=args.target,
-        task=args.task,
-        groups=args.groups,
-        time=args.time,
-        weight=args.weight,
-        drop=tuple(args.drop),
-        categorical=tuple(args.categorical),
-        options=read_options_from(args),
-    )
-
-
 def read_options_from(args: argparse.Namespace, base: ReadOptions = DEFAULT_OPTIONS) -> ReadOptions:
-    """`base` with the flags that were given; codes for a gap add to its own."""
+    """The `base` options, overridden by the flags given. `--missing` adds to the base's codes."""
     flags = {field.name: getattr(args, field.name) for field in fields(ReadOptions)}
     flags["missing"] = (*base.missing, *(args.missing or ()))
     return replace(base, **{name: value for name, value in flags.items() if value is not None})
@@ -105,20 +80,3 @@ def at_least(minimum: int) -> Callable[[str], int]:
         return int(text)
 
     return whole_number
-
-
-def check_output(out: str, inputs: Sequence[str], is_ours: Callable[[bytes], bool]) -> Path:
-    """A file that may be written: no input, and either new or, by its first bytes, this command's own."""
-    from lsam.storage import local_output
-
-    path = local_output(out)
-    for given in inputs:
-        if path.resolve().is_relative_to(Path(given).expanduser().resolve()):
-            raise InputError(f"--out {out} would change the input {given}; choose another path.")
-    if path.exists():
-        if not path.is_file():
-            raise InputError(f"--out {out} is a folder or a device; name a file.")
-        with path.open("rb") as file:
-            if (head := file.read(2**16)) and not is_ours(head):
-                raise InputError(f"{out} holds something else; choose another path, or remove it first.")
-    return path

@@ -2,33 +2,21 @@
 
 import argparse
 
+from lsam.analysis import comparisons, provenance
+from lsam.analysis.export import check_report, write_report
+from lsam.analysis.scores import Scores
 from lsam.cli.display import print_sections
-from lsam.cli.options import Commands
 from lsam.errors import InputError
+from lsam.paper import meta
+from lsam.paper.published import beside
+from lsam.storage import Store
+from lsam.study.records import Records
+from lsam.study.results import Results
 
 NAME = "report"
 
 
-def add_command(commands: Commands) -> None:
-    summary = "compare a study's methods: tables, ranks, tests and figures"
-    parser = commands.add_parser(
-        NAME, help=summary, description=f"{summary.capitalize()}, in DIR/report.html."
-    )
-    parser.add_argument(
-        "source", metavar="DIR", help="the --out of lsam grid, or a file like its results.csv"
-    )
-    parser.add_argument("--out", metavar="DIR", help="another folder for the report; a file needs one")
-    parser.add_argument("--published", metavar="FILE", help="results to show beside the study's")
-    parser.set_defaults(handler=report)
-
-
 def report(args: argparse.Namespace) -> None:
-    from lsam.analysis.export import check_report, write_report
-    from lsam.analysis.scores import Scores
-    from lsam.storage import Store
-    from lsam.study.records import Records
-    from lsam.study.results import Results
-
     records, out = Records(Store(args.source, patience=0)), Store(args.out or args.source, patience=0)
     if records.store.is_file():
         if not args.out or args.published:
@@ -46,20 +34,13 @@ def report(args: argparse.Namespace) -> None:
     check_report(out, NAME)
     published = args.published and Scores.read(args.published)
 
-    from lsam.analysis import comparisons, provenance
-    from lsam.paper import meta
-    from lsam.paper.published import beside
-
-    summary = [
-        *comparisons.win_counts(scores),
-        *([beside(results, records, published)] if results and published else []),
-    ]
+    summary = list(comparisons.win_counts(scores))
+    if results and published:
+        summary.append(beside(results, records, published))
     sections = [*summary, *comparisons.by_rate(scores), *comparisons.by_condition(scores)]
     if results:
-        sections += [
-            *(meta.sections(scores, tables) if tables else ()),
-            *provenance.sections(results, records),
-        ]
+        sections += meta.sections(scores, tables) if tables else ()
+        sections += provenance.sections(results, records)
     notes.append(
         f"From {len(scores.cells):,} cells on {scores.cells['dataset'].nunique():,} tables. A score is "
         "a table's mean over the folds that all its contenders finished. Every test counts tables."

@@ -1,41 +1,25 @@
 """`lsam status`: a study's progress, failures and best trials, while it runs or afterwards."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import re
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 from lsam.cli.display import print_table
-from lsam.cli.options import Commands
-
-if TYPE_CHECKING:
-    from lsam.study.records import Records
-    from lsam.study.results import Results
+from lsam.storage import Store
+from lsam.study.records import Records
+from lsam.study.results import Results, read_trials
+from lsam.study.results import status as summarise
 
 MAX_ROWS = 40
 
 
-def add_command(commands: Commands) -> None:
-    summary = "a study's progress, failures and best trials"
-    parser = commands.add_parser("status", help=f"show {summary}", description=f"Show {summary}.")
-    parser.add_argument("folder", metavar="DIR", help="the --out of lsam grid or lsam tune")
-    parser.add_argument("--json", action="store_true", help="print all of it as JSON")
-    parser.add_argument("--tensorboard", metavar="LOGDIR", help="also write the trials' learning curves here")
-    parser.set_defaults(handler=show)
-
-
-def show(args: argparse.Namespace) -> None:
-    from lsam.storage import Store
-    from lsam.study.records import Records
-    from lsam.study.results import Results, status
-
+def status(args: argparse.Namespace) -> None:
     records = Records(Store(args.folder, patience=0))
     results = Results.read(records)
-    state = status(records, results)
+    state = summarise(records, results)
     if args.tensorboard:
         _write_curves(records, results, Path(args.tensorboard).expanduser())
     if args.json:
@@ -45,14 +29,11 @@ def show(args: argparse.Namespace) -> None:
         counts = [f"{count:,} {name}" for name, count in state[kind].items() if name != "total"]
         print(f"{state[kind]['total']:,} {kind}: {', '.join(counts)}")
     print()
-    rows = [
-        (
-            _name(search),
-            f"{sum(n for own, n in search['trials'].items() if own not in ('running', 'waiting')):,}",
-            *((search["best"]["number"], f"{search['best']['loss']:.4f}") if search["best"] else ("", "")),
-        )
-        for search in state["searches"]
-    ]
+    rows = []
+    for search in state["searches"]:
+        n_ended = sum(n for name, n in search["trials"].items() if name not in ("running", "waiting"))
+        best = (search["best"]["number"], f"{search['best']['loss']:.4f}") if search["best"] else ("", "")
+        rows.append((_name(search), f"{n_ended:,}", *best))
     if rows:
         title = "Searches" + f" (the first {MAX_ROWS}; --json has all)" * (len(rows) > MAX_ROWS)
         print_table(title, ["search", "trials ended", "best trial", "its held-out loss"], rows[:MAX_ROWS])
@@ -60,7 +41,7 @@ def show(args: argparse.Namespace) -> None:
 
 
 def print_failures(failures: list[dict[str, Any]], file: TextIO | None = None) -> None:
-    """One line for each distinct error."""
+    """Print a table of the failures, with one line for each distinct error."""
     kinds = [("trial" if "trial" in failure else "cell", failure["error"]) for failure in failures]
     example = dict(zip(kinds, failures, strict=True))
     rows = [(key[0], n, _name(example[key]), key[1]) for key, n in Counter(kinds).most_common(MAX_ROWS)]
@@ -69,19 +50,15 @@ def print_failures(failures: list[dict[str, Any]], file: TextIO | None = None) -
 
 
 def _name(labels: dict[str, Any]) -> str:
-    parts = [
-        labels[name] for name in ("dataset", "missingness", "imputer", "method") if labels[name] != "none"
-    ]
-    return " ".join([*parts, f"fold {labels['fold']}"])
+    parts = [labels[name] for name in ("dataset", "missingness", "imputer", "method")]
+    return " ".join([*(part for part in parts if part != "none"), f"fold {labels['fold']}"])
 
 
 def _write_curves(records: Records, results: Results, folder: Path) -> None:
-    """A TensorBoard run for each trial, whose one file the next export replaces."""
+    """Write each trial's learning curve as a TensorBoard run, replacing that of an earlier export."""
     from tensorboardX.proto.event_pb2 import Event
     from tensorboardX.record_writer import RecordWriter
     from tensorboardX.summary import scalar
-
-    from lsam.study.results import read_trials
 
     for search, trials in read_trials(records, results.outline):
         for trial in (trial for trial in trials if "curve" in trial):

@@ -26,12 +26,12 @@ class CompositionsConfig(NetworkConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class Compositions(Network):
-    """For two classes. Its size doubles with each feature, so it serves the spiral alone."""
+    """A two-class network whose size doubles with each feature, so that it serves the spiral alone."""
 
     n_layers: int
 
     def __call__(self, nn: Scope, constants: Tree, values: Array, observed: Array) -> Result:
-        """Training uses each subset that a row has whole, and prediction the largest."""
+        """Training uses every subset of a row's observed features, and prediction only the largest."""
         xp, ops, (n_rows, n_features), d = nn.xp, nn.ops, values.shape, self.d_model
         bits = 1 << np.arange(n_features)
         holds = (np.arange(2**n_features)[:, None] & bits) > 0  # Subset x feature; the empty set is first.
@@ -42,9 +42,8 @@ class Compositions(Network):
             kernel = nn.param(f"embed{index}", (n_subsets, d_out, d_in), "head", (HE / d_in) ** 0.5)
             x = ops.matmul(kernel, ops.relu(x) if index else x)
             x += nn.param(f"embed{index}_bias", (n_subsets, d_out, 1), "bias")
-        latents = xp.concatenate(
-            [xp.broadcast_to(nn.param("empty", (1, d, 1), "head", 1), (1, d, n_rows)), x]
-        )
+        empty = xp.broadcast_to(nn.param("empty", (1, d, 1), "head", 1), (1, d, n_rows))
+        latents = xp.concatenate([empty, x])
 
         hidden = ops.relu(nn.dense("hidden", latents.swapaxes(0, 1).reshape(d, -1), D_HIDDEN, HE))
         outputs = nn.sigmoid_head(hidden, HE).T.reshape(len(holds), n_rows, 2)

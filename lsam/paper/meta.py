@@ -15,6 +15,7 @@ from lsam.study.records import Record
 
 CHAPTER = "Meta-learning"
 MIN_TABLES = 4
+FAVOURING_TRAITS = ("features", "rows", "share numeric")  # The paper says that these favour LSAM.
 
 
 def sections(scores: Scores, tables: Record) -> Iterator[Section]:
@@ -22,8 +23,8 @@ def sections(scores: Scores, tables: Record) -> Iterator[Section]:
     traits["numeric features"] = traits["features"] - traits["categorical features"]
     traits["share numeric"] = traits["numeric features"] / traits["features"]
     traits["features per row"] = traits["features"] / traits["rows"]
-    added = [own for own in scores.conditions if own.has_added_gaps]
-    incomplete = [own for own in scores.conditions if own.name == "incomplete"]
+    added = [condition for condition in scores.conditions if condition.has_added_gaps]
+    incomplete = [condition for condition in scores.conditions if condition.name == "incomplete"]
     for name, title, conditions in (
         ("added", "added gaps (paper's table 15)", added),
         ("incomplete", "tables with gaps of their own (paper's table 16)", incomplete),
@@ -31,8 +32,8 @@ def sections(scores: Scores, tables: Record) -> Iterator[Section]:
         leads = {metric: _leads(scores, conditions, metric) for metric in scores.metrics if conditions}
         columns = {
             f"{versus}: {metric.title}": lead.dropna()
-            for metric, own in leads.items()
-            for versus, lead in own.items()
+            for metric, by_rival in leads.items()
+            for versus, lead in by_rival.items()
             if lead.dropna().index.get_level_values("dataset").nunique() >= MIN_TABLES
         }
         if columns:
@@ -67,9 +68,8 @@ def _importances(
             inputs = inputs.join(pd.get_dummies(gaps))
         won = lead.to_numpy() > 0
         forest = RandomForestClassifier(random_state=0).fit(inputs.to_numpy(float), won)
-        found[versus] = pd.Series(
-            forest.feature_importances_ if 0 < won.mean() < 1 else np.nan, inputs.columns
-        )
+        importances = forest.feature_importances_ if 0 < won.mean() < 1 else np.nan
+        found[versus] = pd.Series(importances, inputs.columns)
     table = pd.concat(found, axis=1)
     rows: list[list[object]] = [[trait, *(Rounded(v, ".2f") for v in row)] for trait, row in table.iterrows()]
     rows.append(["wins", *(f"{(lead > 0).sum()} of {len(lead)}" for lead in leads.values())])
@@ -86,14 +86,13 @@ def _directions(title: str, name: str, leads: dict[str, pd.Series], traits: pd.D
     for versus, lead in leads.items():
         by_table = lead.groupby("dataset").mean()
         cells: list[object] = [versus]
-        for trait in (own := ["features", "rows", "share numeric"]):
+        for trait in FAVOURING_TRAITS:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", stats.ConstantInputWarning)
                 test = stats.spearmanr(traits[trait][by_table.index], by_table)
             cells += [Rounded(test.statistic, "+.2f"), p_value(test.pvalue)]
         rows.append(cells)
-    header = ["lead", *(part for trait in own for part in (trait, f"p, {trait}"))]
-    text = (
-        "Spearman's correlation, across tables, of the lead with the traits that the paper says favour LSAM."
-    )
-    return Section(title, text + " No p-value is adjusted.", header, rows, name=name, chapter=CHAPTER)
+    header = ["lead", *(part for trait in FAVOURING_TRAITS for part in (trait, f"p, {trait}"))]
+    text = "Spearman's correlation, across tables, of the lead with the traits that the paper says "
+    text += "favour LSAM. No p-value is adjusted."
+    return Section(title, text, header, rows, name=name, chapter=CHAPTER)

@@ -13,7 +13,7 @@ from lsam.tasks.classification import TINY, Classification
 
 
 def paper_nll(probabilities: np.ndarray, labels: np.ndarray) -> float:
-    """What the published runs call NLL. Its second term doubles the true one where there are two classes."""
+    """The loss that the published runs call NLL. With two classes, it is twice the true NLL."""
     other = probabilities[np.arange(len(labels)), (1 - labels).clip(0)]
     second = np.where(labels < 2, -np.log(np.maximum(1 - other, TINY)), 0)
     return float((Classification.row_losses(probabilities, labels) + second).mean())
@@ -34,15 +34,11 @@ def beside(results: Results, records: Records, published: Scores) -> Section:
     if not folds:
         raise InputError("The published results have no table and method by a name that the study has.")
     rows = []
-    for (key, method), own in folds.items():
-        (accuracy, loss), (their_accuracy, their_loss) = np.mean(own, axis=0), theirs.loc[key]
+    for (key, method), by_fold in folds.items():
+        (accuracy, loss), (their_accuracy, their_loss) = np.mean(by_fold, axis=0), theirs.loc[key]
         accuracies = Rounded(accuracy), Rounded(their_accuracy), Rounded(accuracy - their_accuracy, "+z.3f")
         rows.append([key[0], method, *accuracies, Rounded(loss), Rounded(their_loss)])
-    return Section(
-        "Beside the published figures",
-        "With no added gaps and no imputer. With two classes, the paper's NLL is twice the true one.",
-        ["table", "method", "accuracy", "published accuracy", "difference", "paper's NLL", "published NLL"],
-        rows,
-        name="published",
-        chapter="Summary",
-    )
+    text = "With no added gaps and no imputer. With two classes, the paper's NLL is twice the true one."
+    header = ["table", "method", "accuracy", "published accuracy", "difference"]
+    header += ["paper's NLL", "published NLL"]
+    return Section("Beside the published figures", text, header, rows, name="published", chapter="Summary")

@@ -26,7 +26,7 @@ GAP_RATES = (0.0, 0.2, 0.4, 0.6, 0.8, 0.99)
 BASE_SUBSETS = ("1", "2", "12", "")  # By their features' numbers: 3 is noise, and 4 is signal.
 PLOTTED_ROWS = 100
 
-# x4 gives the class away, so the validation loss soon says nothing of the other subsets, and stops nothing.
+# No early stopping: x4 gives the class away, so the validation loss soon says nothing of the other subsets.
 TRAINING = replace(
     PRESETS["paper"].training,
     optimizer="adam",
@@ -39,6 +39,7 @@ TRAINING = replace(
 DESIGN = Transformer(activation="gelu", entropy_reward=1e-8, standardises=False, sigmoid_head=True)
 LSAM = TransformerConfig(d_model=16, n_layers=3, drop_prior=0.5, design=replace(DESIGN, n_embedding_layers=5))
 SHALLOW = replace(DESIGN, n_embedding_layers=3, n_head_layers=2, embedding_penalty=1e-8)
+COMPOSITIONS = Setting("compositions", CompositionsConfig(d_model=32), replace(TRAINING, learning_rate=1e-2))
 WITH_GAPS = Setting("spiral-gaps", replace(LSAM, d_model=32, design=SHALLOW), replace(TRAINING, steps=1500))
 
 
@@ -55,10 +56,7 @@ class Experiment:
 
 EXPERIMENTS = (
     Experiment("LSAM", Setting("spiral", LSAM, TRAINING)),
-    Experiment(
-        "Ensemble",
-        Setting("compositions", CompositionsConfig(d_model=32), replace(TRAINING, learning_rate=1e-2)),
-    ),
+    Experiment("Ensemble", COMPOSITIONS),
     *(Experiment("LSAM with gaps", WITH_GAPS, rate) for rate in GAP_RATES),
 )
 
@@ -107,15 +105,10 @@ def _train(
 ) -> Iterator[Record]:
     table, setting = make_spirals(seeds, experiment.gap_rate), experiment.setting
     blocks = np.arange(len(table), dtype=np.int32).reshape(-1, N_ROWS)
+    splits = [Split(rows[:N_TRAIN], rows[N_TRAIN:N_FITTED]) for rows in blocks]
     plans = [
-        TrainingPlan(
-            setting.network,
-            setting.training,
-            [Split(rows[:N_TRAIN], rows[N_TRAIN:N_FITTED])],
-            seed,
-            setting.key(),
-        )
-        for rows, seed in zip(blocks, seeds, strict=True)
+        TrainingPlan(setting.network, setting.training, [split], seed, setting.key())
+        for split, seed in zip(splits, seeds, strict=True)
     ]
     trainer = Trainer(table, plans)
     for state in checkpoints.run(trainer):
@@ -129,22 +122,20 @@ def _train(
 
 
 def measure(model: Ensemble, spiral: Table) -> Record:
-    """Distances are means over the training rows of class 1, and are named by their two subsets."""
+    """One repeat's record. A distance is a mean over class 1's training rows, named by its two subsets."""
     train, test = spiral.take(slice(N_TRAIN)), spiral.take(slice(N_FITTED, None))
     z = {
         subset: model.latent(replace(train, observed=train.observed & [name in subset for name in "1234"]))
         for subset in (base + added for base in BASE_SUBSETS for added in ("", "3", "4"))
     }
-    pairs = [("", base) for base in BASE_SUBSETS if base] + [
-        (b, b + added) for b in BASE_SUBSETS for added in "34"
-    ]
+    pairs = [("", base) for base in BASE_SUBSETS if base]
+    pairs += [(base, base + added) for base in BASE_SUBSETS for added in "34"]
     apart = {f"{one}-{other}": np.linalg.norm(z[one] - z[other], axis=1) for one, other in pairs}
-    counted, has_signal = train.y == 1, train.observed[:, 3]
+    counted = train.y == 1
+    with_signal = counted & train.observed[:, 3]
     record = {
         "distances": {name: float(rows[counted].mean()) for name, rows in apart.items()},
-        "observed_distances": {
-            name: float(rows[counted & has_signal].mean()) for name, rows in apart.items()
-        },
+        "observed_distances": {name: float(rows[with_signal].mean()) for name, rows in apart.items()},
         "scores": model.task.scorer(model.predict(test), test.y)(None),
     }
     if "drop_logits" in model.parts[0].params:

@@ -56,8 +56,8 @@ def test_meta_learning_finds_the_trait_that_decides():
     traits = {"features": 40, "categorical features": 0, "classes": 2, "share missing": 0}
     tables = {f"t{n}": traits | {"rows": 100 * n, "features": rng.integers(30, 999)} for n in range(1, 21)}
     cells = [
-        cell(name, method, 0, own["rows"] / 2100 if method == "a" else 0.5, "mcar")
-        for name, own in tables.items()
+        cell(name, method, 0, traits["rows"] / 2100 if method == "a" else 0.5, "mcar")
+        for name, traits in tables.items()
         for method in "ab"
     ]
     importances, directions = meta.sections(Scores.of(cells), tables)
@@ -97,7 +97,7 @@ def test_no_bar_spans_a_pair_that_differs():
     holm.iloc[0, 1] = holm.iloc[1, 0] = 0.01
     critical_differences(Ranking(9, pd.Series([1, 2, 3], names), 1, alike, holm), ["m"], figure := Figure())
     bars = [[line.get_xdata() for line in axes.lines if line.get_color() == "k"] for axes in figure.axes]
-    assert [[(min(bar), max(bar)) for bar in own] for own in bars] == [[(1, 3)], [(2, 3)]]
+    assert [[(min(bar), max(bar)) for bar in pane] for pane in bars] == [[(1, 3)], [(2, 3)]]
 
 
 def test_the_study_says_which_method_comes_first_whichever_has_finished():

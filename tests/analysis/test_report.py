@@ -77,7 +77,7 @@ def test_a_file_of_results_saved_by_a_spreadsheet_replaces_a_report_and_nothing_
     cells = pd.read_csv(out / "results.csv").query("missingness == 'none'").drop(columns="accuracy")
     cells.to_csv(tmp_path / "saved.csv", sep=";", decimal=",", encoding="utf-8-sig", index=False)
     assert main(["report", str(tmp_path / "saved.csv"), "--out", str(out)]) == 0
-    ranks = [pd.read_csv(own / "report" / "complete-nll-ranks.csv") for own in (out, finished)]
+    ranks = [pd.read_csv(folder / "report" / "complete-nll-ranks.csv") for folder in (out, finished)]
     pd.testing.assert_frame_equal(*ranks)
     assert (out / "report" / "mine.txt").exists() and not (out / "report" / "cost.csv").exists()
     (out / "report" / "mine.txt").rename(out / "report" / "cost.csv")

@@ -12,8 +12,8 @@ from samples import make_schema
 from lsam.analysis.page import write_page
 from lsam.analysis.section import Section
 from lsam.cli.display import print_schema, print_table, progress_bar
+from lsam.cli.fit import source_from
 from lsam.cli.main import build_parser, run
-from lsam.cli.options import source_from
 from lsam.data.options import ReadOptions
 from lsam.errors import InputError
 

@@ -46,12 +46,12 @@ def bucket():
     import boto3
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    own = Bucket()
-    with patch.dict(os.environ, own.environment):
-        own.start()
+    server = Bucket()
+    with patch.dict(os.environ, server.environment):
+        server.start()
         boto3.client("s3").create_bucket(Bucket="bucket")
-        yield own
-        own.stop()
+        yield server
+        server.stop()
 
 
 @pytest.fixture(scope="module")
@@ -71,14 +71,14 @@ def cluster(bucket, tmp_path_factory):
     with patch.dict(os.environ, environment):
         from ray.cluster_utils import Cluster
 
-        own = Cluster()
-        own.dashboard = f"http://127.0.0.1:{(port := free_port())}"
+        nodes = Cluster()
+        nodes.dashboard = f"http://127.0.0.1:{(port := free_port())}"
 
         def add_worker(**resources):
             with patch.dict(os.environ, TMPDIR=str(tmp_path_factory.mktemp("node"))):
-                return own.add_node(num_cpus=1, node_ip_address="127.0.0.1", **resources)
+                return nodes.add_node(num_cpus=1, node_ip_address="127.0.0.1", **resources)
 
-        own.add_node(num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=True, dashboard_port=port)
-        own.add_worker, own.worker = add_worker, add_worker(num_gpus=1)
-        yield own
-        own.shutdown()
+        nodes.add_node(num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=True, dashboard_port=port)
+        nodes.add_worker, nodes.worker = add_worker, add_worker(num_gpus=1)
+        yield nodes
+        nodes.shutdown()

@@ -81,14 +81,16 @@ class Run:
         assert not status(self.records)["failures"] and not self.records.sizes("checkpoints")
 
     def trials(self):
-        return [trial for _, own in read_trials(self.records, self.records.get("study")) for trial in own]
+        return [
+            trial for _, trials in read_trials(self.records, self.records.get("study")) for trial in trials
+        ]
 
 
 @pytest.fixture
 def run(cluster, study, request):
-    own = Run(cluster, study, f"s3://bucket/{request.node.name[5:30]}")
-    yield own
-    for driver in own.drivers:
+    started = Run(cluster, study, f"s3://bucket/{request.node.name[5:30]}")
+    yield started
+    for driver in started.drivers:
         driver.kill()
         driver.communicate()
 

@@ -59,7 +59,7 @@ def test_a_private_ray_stays_on_loopback_asks_nobody_and_leaves_home_empty(proxy
         time.sleep(0.5)
 
     assert driver.returncode == 0
-    assert addresses and all((getattr(own, "ipv4_mapped", None) or own).is_loopback for own in addresses)
+    assert addresses and all((getattr(ip, "ipv4_mapped", None) or ip).is_loopback for ip in addresses)
     assert not proxy[1] and not list(home.iterdir())
     results = pd.read_csv(tmp_path / "out" / "results.csv")
     assert len(results) == 4 and results["accuracy"].min() > 0.8

@@ -1,0 +1,127 @@
+"""The help and arguments of each command. The code that runs a command is in the module of its name."""
+
+import argparse
+import json
+import pkgutil
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+from lsam.cli import options
+from lsam.cli.options import PRESET_HELP, RESUMABLE_HELP, assignment, at_least
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+
+def add_command(
+    commands: Commands, handler: str, summary: str, *, suffix: str = "", **texts: Any
+) -> argparse.ArgumentParser:
+    """Add the command named after the function in `handler`, a module:function that is imported on use.
+
+    Unless `texts` has a description, it is the summary as a sentence that ends with `suffix`.
+    """
+    texts.setdefault("description", f"{summary[0].upper()}{summary[1:]}{suffix}.")
+    parser = commands.add_parser(handler.partition(":")[2], help=summary, **texts)
+    parser.set_defaults(handler=lambda args: pkgutil.resolve_name(handler)(args))
+    return parser
+
+
+def add_fit(commands: Commands) -> None:
+    parser = add_command(
+        commands,
+        "lsam.cli.fit:fit",
+        "train a model on a table",
+        description="Train a calibrated model on a table, gaps and all, and save it as a folder.",
+        epilog="example: lsam fit visits.csv --target died --groups patient --out model",
+    )
+    options.add_source_options(parser)
+    parser.add_argument("--out", metavar="MODEL", required=True, help="a new folder, or a model to replace")
+    add = parser.add_argument_group("training").add_argument
+    add("--preset", metavar="NAME", default="default", help=PRESET_HELP)
+    add("--settings", metavar="PATH", help="the folder that 'lsam tune' left, or its settings.json")
+    set_help = "change a setting, as in steps=600; repeatable"
+    add("--set", metavar="NAME=VALUE", action="append", type=_setting, default=[], help=set_help)
+    add("--seed", type=at_least(0), default=0, help="fixes splits, weights and dropout (default: 0)")
+    add("--folds", type=at_least(1), help="members per setting (default: 5, or 1 for the paper's preset)")
+
+
+def add_predict(commands: Commands) -> None:
+    parser = add_command(
+        commands,
+        "lsam.cli.predict:predict",
+        "predict each row of a table, as CSV",
+        description="Write one line of CSV for each row of DATA, in order: the predicted class and each "
+        "class's probability, or the predicted number. Columns are found by name, and gaps are welcome.",
+        epilog="example: lsam predict model new.csv --id patient --out risks.csv",
+    )
+    options.add_model_and_data(parser)
+    parser.add_argument("--out", metavar="FILE", help="default: standard output")
+    parser.add_argument("--id", metavar="COLUMN", help="a column to copy to the output")
+    options.add_read_options(parser)
+
+
+def add_evaluate(commands: Commands) -> None:
+    parser = add_command(
+        commands,
+        "lsam.cli.evaluate:evaluate",
+        "score a model on labelled rows that it has not seen",
+        description="Score a model on new labelled rows, with 95% intervals, its calibration, its scores by "
+        "share of missing cells, and the columns whose missing rate has moved since training.",
+        epilog="example: lsam evaluate model test.csv --out evaluation.html",
+    )
+    options.add_model_and_data(parser)
+    parser.add_argument("--out", metavar="PAGE.html", help="also write a page with the calibration plot")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of tables")
+    options.add_label_options(parser)
+    options.add_read_options(parser)
+
+
+def add_explain(commands: Commands) -> None:
+    parser = add_command(
+        commands,
+        "lsam.cli.explain:explain",
+        "show which features matter, overall or for one row",
+        description="Show how much the loss on DATA rises when each feature or panel is hidden. With --row "
+        "or --id, which need no labels, show what each of one row's values contributed to its prediction, "
+        "and which feature is most worth measuring next.",
+        epilog="example: lsam explain model test.csv --panel liver=alb,bili --out importance.html",
+    )
+    options.add_model_and_data(parser)
+    add, one = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    one("--row", metavar="N", type=at_least(1), help="explain the Nth row of data, counting from 1")
+    one("--id", metavar="COLUMN=VALUE", type=assignment, help="explain the row that has this value")
+    one("--panel", metavar="NAME=COL,COL", type=assignment, action="extend", nargs="+", help="hide together")
+    add("--max-rows", metavar="N", type=at_least(1), help="rows to sample (default: up to 4,096)")
+    add("--out", metavar="PAGE.html", help="also write a page with plots")
+    options.add_label_options(parser)
+    options.add_read_options(parser)
+
+
+def add_study_commands(commands: Commands) -> None:
+    summary = "show a study's progress, failures and best trials"
+    add = add_command(commands, "lsam.cli.status:status", summary).add_argument
+    add("folder", metavar="DIR", help="the --out of lsam grid or lsam tune")
+    add("--json", action="store_true", help="print all of it as JSON")
+    add("--tensorboard", metavar="LOGDIR", help="also write the trials' learning curves here")
+
+    summary = "compare a study's methods: tables, ranks, tests and figures"
+    add = add_command(commands, "lsam.cli.report:report", summary, suffix=", in DIR/report.html").add_argument
+    add("source", metavar="DIR", help="the --out of lsam grid, or a file like its results.csv")
+    add("--out", metavar="DIR", help="another folder for the report; a file needs one")
+    add("--published", metavar="FILE", help="results to show beside the study's")
+
+    summary = "repeat the paper's experiments on the spiral (tables 1 to 4)"
+    parser = add_command(commands, "lsam.cli.spiral:spiral", summary, suffix=", into DIR/spiral.html")
+    parser.add_argument("--out", metavar="DIR", required=True, help=RESUMABLE_HELP)
+    parser.add_argument("--repeats", metavar="N", type=at_least(1), default=30, help="default: %(default)s")
+    parser.add_argument("--seed", metavar="N", type=at_least(0), default=0, help="default: %(default)s")
+
+    summary = "list the OpenML tables that meet the paper's rule"
+    add_command(commands, "lsam.cli.tables:tables", summary, suffix=", for a study file")
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    """An argparse type for NAME=VALUE, where the value is read as JSON if it can be."""
+    name, value = assignment(text)
+    with suppress(ValueError):
+        return name, json.loads(value.lower())
+    return name, value
