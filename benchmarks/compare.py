@@ -77,8 +77,8 @@ def report(rows: pd.DataFrame) -> pd.DataFrame:
 def plot(table: pd.DataFrame, figure: Figure) -> None:
     figure.set_size_inches(6.5, 3.2)
     axes = figure.subplots()
-    for model, own in table.items():
-        point, colour = (own["CPU seconds"], own["mean ratio"]), "#2166ac" if model == "lsam" else "#555555"
+    for model, row in table.items():
+        point, colour = (row["CPU seconds"], row["mean ratio"]), "#2166ac" if model == "lsam" else "#555555"
         axes.plot(*point, "o", color=colour)
         axes.annotate(TITLES.get(model, model), point, (7, -3), textcoords="offset points", color=colour)
     axes.set(xlabel="CPU seconds for all tables", ylabel="Test log-loss over LightGBM's")

@@ -66,7 +66,7 @@ def main() -> None:
                 predict = get_method(method).fit(train, settings, Context())
                 predictions[f"{method} {name}"] = predict(schema.encode(case.X_test))
         losses[case.name] = {
-            name: log_loss(case.y_test, own, labels=schema.classes) for name, own in predictions.items()
+            name: log_loss(case.y_test, found, labels=schema.classes) for name, found in predictions.items()
         }
     loss = pd.DataFrame(losses).T
     ratios = loss.div(loss.pop("plain"), axis=0)

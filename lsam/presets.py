@@ -35,20 +35,13 @@ class Setting:
 
     def key(self) -> Choices:
         """What names the records of this setting."""
-        return (
-            FORMAT_1
-            | {"preset": self.preset}
-            | key_fields(self.network, FORMAT_1)
-            | key_fields(self.training, FORMAT_1)
-        )
+        network, training = key_fields(self.network, FORMAT_1), key_fields(self.training, FORMAT_1)
+        return FORMAT_1 | {"preset": self.preset} | network | training
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         known = self.flat()
-        if changes.keys() >= FORMAT_1.keys():
-            changes = {
-                name: value for name, value in changes.items() if name in known or name not in FORMAT_1
-            }
-        check_known(changes, known, f"the preset {self.preset!r}")
+        is_stored_whole = changes.keys() >= FORMAT_1.keys()  # It then has names that its network ignores.
+        check_known(changes, known | FORMAT_1 if is_stored_whole else known, f"the preset {self.preset!r}")
         # Grids made with NumPy hold its scalars, which JSON cannot.
         plain = {name: value.item() if hasattr(value, "item") else value for name, value in changes.items()}
         configs: dict[str, Any] = {"network": self.network, "training": self.training}

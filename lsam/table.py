@@ -53,10 +53,8 @@ class Table:
 
     @classmethod
     def concatenate(cls, tables: Sequence[Self]) -> Self:
-        columns = {name: [getattr(table, name) for table in tables] for name in ROW_FIELDS}
-        joined: dict = {
-            name: np.concatenate(parts) for name, parts in columns.items() if parts[0] is not None
-        }
+        names = [name for name in ROW_FIELDS if getattr(tables[0], name) is not None]
+        joined: dict = {name: np.concatenate([getattr(table, name) for table in tables]) for name in names}
         return replace(tables[0], **joined)
 
     def without_features(self) -> Self:

@@ -36,9 +36,8 @@ class Blend:
     def predict(self, task: Task, outputs: Sequence[Float[np.ndarray, "member row output"]]) -> np.ndarray:
         """Average each model's members, mix the models, and calibrate."""
         parts = zip(self.shares.tolist(), self.inverse_temperatures.tolist(), outputs, strict=True)
-        mixture = np.sum(
-            [share * task.predictions(factor * model).mean(0) for share, factor, model in parts], 0
-        )
+        weighted = [share * task.predictions(factor * model).mean(axis=0) for share, factor, model in parts]
+        mixture = np.sum(weighted, axis=0)
         return task.predictions(self.slope * task.outputs(mixture) + self.intercept)
 
 

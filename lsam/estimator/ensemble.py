@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from lsam.config import Choices
 from lsam.estimator.blend import Blend
@@ -34,26 +34,20 @@ class Fitted:
 
 
 @quick_jit(static_argnames=("network", "backend", "wanted"))
-def _apply(
-    network: Network,
-    backend: str,
-    wanted: str,
-    parts: Any,
-    values: Array,
-    observed: Array,
-    subsets: Array | None,
-) -> Float[Array, "setting member row width"]:
-    """Settings take turns, which keeps the work in a CPU's cache; their members share the basis."""
+def _apply(network: Network, backend: str, wanted: str, parts: Any, block: Any, subsets: Any) -> Array:
+    """One field of `Result` for a block of values and their mask, as setting x member x row x width."""
+    values, observed = block
 
     def one(params: Tree, constants: Tree) -> Array:
         def run(rows: tuple[Array, Array]) -> Array:
             return getattr(apply(network, Scope(params), constants, *rows, subsets), wanted)
 
         if subsets is None:
-            return run((values, observed))
+            return run(block)
         rows, together = (values[:, None], observed[:, None]), len(values) if backend == "gpu" else None
         return jax.lax.collapse(jax.lax.map(run, rows, batch_size=together), 0, 2)
 
+    # Settings take turns, which keeps the work in a CPU's cache; their members share the basis.
     return jax.lax.map(lambda part: jax.vmap(one, in_axes=(0, None))(*part), parts)
 
 
@@ -69,10 +63,8 @@ class Ensemble:
         """Probabilities or outcomes."""
         return np.concatenate([self._predict(table, rows) for rows in self._blocks(len(table))])[: len(table)]
 
-    def predict_subsets(
-        self, table: Table, subsets: Bool[np.ndarray, "subset feature"]
-    ) -> Iterator[np.ndarray]:
-        """For each row in turn, its prediction from each subset. The other cells are hidden as by dropout."""
+    def predict_subsets(self, table: Table, subsets: np.ndarray) -> Iterator[np.ndarray]:
+        """Each row's predictions from a mask of subset x feature. Other cells are hidden as by dropout."""
         at_once = min(part.network.block_rows(self.backend, of_subsets=True) for part in self.parts)
         n_parts = -(-len(subsets) // at_once)
         size = round_up(-(-len(subsets) // n_parts), 8)
@@ -86,8 +78,8 @@ class Ensemble:
         """The z of one member: those of different members lie in unrelated spaces."""
         part = self.leader
         first = jax.device_put(stack([(jax.tree.map(lambda array: array[:1], part.params), part.constants)]))
-        blocks = [self._run(part.network, "z", first, table, rows)[0, 0] for rows in self._blocks(len(table))]
-        return np.concatenate(blocks)[: len(table)]
+        blocks = [self._run(part.network, "z", first, table, rows, None) for rows in self._blocks(len(table))]
+        return np.concatenate(blocks, axis=2)[0, 0, : len(table)]
 
     @property
     def leader(self) -> Fitted:
@@ -124,11 +116,9 @@ class Ensemble:
             outputs.update(zip(indices, found[..., : len(self.task.base)], strict=True))
         return self.blend.predict(self.task, [outputs[index] for index in sorted(outputs)])
 
-    def _run(
-        self, network: Network, wanted: str, parts: Any, table: Table, rows: slice, subsets: Any = None
-    ) -> np.ndarray:
+    def _run(self, network: Network, wanted: str, parts: Any, table: Table, rows: slice, subsets: Any) -> Any:
         """One field of the networks' `Result`. Rows past the table's end are blank."""
         n_features, size = network.n_features, rows.stop - rows.start
-        padded = (pad(pad(array[rows], n_features), size, 0) for array in (table.values, table.observed))
+        block = [pad(pad(array[rows], n_features), size, 0) for array in (table.values, table.observed)]
         subsets = None if subsets is None else pad(subsets, n_features)
-        return np.asarray(_apply(network, self.backend, wanted, parts, *padded, subsets))
+        return np.asarray(_apply(network, self.backend, wanted, parts, block, subsets))

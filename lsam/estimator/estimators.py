@@ -9,13 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import (
-    BaseEstimator,
-    ClassifierMixin,
-    ClassNamePrefixFeaturesOutMixin,
-    RegressorMixin,
-    TransformerMixin,
-)
+from sklearn import base
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
@@ -30,7 +24,7 @@ from lsam.presets import Settings, resolve_settings
 from lsam.tasks import TaskName
 
 
-class _LSAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.BaseEstimator):
     _task: ClassVar[TaskName]
 
     def __init__(
@@ -78,9 +72,7 @@ class _LSAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             return as_dataset(X, y, self._task, categorical, options, **roles)
         for argument, name in [("y", y), *roles.items(), *(("categorical", name) for name in categorical)]:
             if not isinstance(name, str | None):
-                raise InputError(
-                    f"X is a path, so `{argument}` must name a column, not be a {type(name).__name__}."
-                )
+                raise InputError(f"X is a path, so `{argument}` must name a column.")
         columns = y, self._task, roles["groups"], roles["times"], roles["sample_weight"]
         return load_dataset(Source(str(X), *columns, categorical=tuple(categorical), options=options))
 
@@ -120,7 +112,7 @@ class _LSAM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return tags
 
 
-class LSAMClassifier(ClassifierMixin, _LSAM):
+class LSAMClassifier(base.ClassifierMixin, _LSAM):
     """Calibrated class probabilities from tables with gaps, without imputation.
 
     Parameters
@@ -158,7 +150,7 @@ class LSAMClassifier(ClassifierMixin, _LSAM):
         return self.classes_[best]
 
 
-class LSAMRegressor(RegressorMixin, _LSAM):
+class LSAMRegressor(base.RegressorMixin, _LSAM):
     """Numeric outcomes from tables with gaps. Parameters and attributes are as for `LSAMClassifier`."""
 
     _task = "regression"

@@ -40,10 +40,8 @@ class Predictor:
 
     def save(self, path: str | Path) -> None:
         path, ensemble = check_destination(path), self.ensemble
-        arrays = {
-            str(i): {"weights": p.params, "constants": p.constants} for i, p in enumerate(ensemble.parts)
-        }
-        weights = archive.to_bytes(arrays)
+        arrays = [{"weights": part.params, "constants": part.constants} for part in ensemble.parts]
+        weights = archive.to_bytes({str(index): trees for index, trees in enumerate(arrays)})
         description = {
             "roles": self.roles,
             "parameters": self.parameters,
@@ -74,29 +72,23 @@ class Predictor:
         arrays = archive.from_bytes(weights, str(path / WEIGHTS))
         if saved["version"] == 1:
             saved = _from_version_1(saved)
-        parts = tuple(
-            Fitted(
-                part["setting"],
-                get_network(part["network"])(**part["fields"]),
-                trees["weights"],
-                trees["constants"],
-            )
-            for part, trees in ((part, arrays[str(index)]) for index, part in enumerate(saved["parts"]))
-        )
+        parts = tuple(_fitted(part, arrays[str(index)]) for index, part in enumerate(saved["parts"]))
         schema = Schema.from_json(saved["schema"])
         task, blend = get_task(schema.task)(**_arrays(saved["link"])), Blend(**_arrays(saved["blend"]))
         return cls(schema, Ensemble(parts, task, blend, saved["scores"]), saved["roles"], saved["parameters"])
 
 
+def _fitted(part: dict[str, Any], arrays: dict[str, Any]) -> Fitted:
+    network = get_network(part["network"])(**part["fields"])
+    return Fitted(part["setting"], network, arrays["weights"], arrays["constants"])
+
+
 def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
     """Version 1 named a part's preset in place of its network, and gave all networks the same fields."""
     for part in saved["parts"]:
-        sizes = part["architecture"]
-        network = VERSION_1_NETWORKS[sizes["preset"]]
-        part["network"], part["fields"] = (
-            network.name,
-            {f.name: sizes[f.name] for f in fields(network) if f.name in sizes},
-        )
+        sizes, network = part["architecture"], VERSION_1_NETWORKS[part["architecture"]["preset"]]
+        part["network"] = network.name
+        part["fields"] = {field.name: sizes[field.name] for field in fields(network) if field.name in sizes}
     saved["blend"]["inverse_temperatures"] = saved["blend"].pop("sharpness")
     return saved | {"link": saved["outcome"]}
 

@@ -14,7 +14,7 @@ from lsam.errors import InputError
 from lsam.table import Table
 
 if TYPE_CHECKING:
-    from jaxtyping import Array, Bool, Float
+    from jaxtyping import Array, Float
 
     from lsam.model.scope import Scope
 
@@ -54,14 +54,8 @@ class Network(ABC):
     d_model: int = 0
 
     @abstractmethod
-    def __call__(
-        self,
-        nn: Scope,
-        constants: Tree,
-        values: Float[Array, "row feature"],
-        observed: Bool[Array, "row feature"],
-    ) -> Result:
-        """`values` is 0 where it is not observed. The network is training if `nn.key` is not None."""
+    def __call__(self, nn: Scope, constants: Tree, values: Array, observed: Array) -> Result:
+        """From arrays of row x feature; `values` is 0 in a gap. It is training if `nn.key` is not None."""
 
     def subsets(self, nn: Scope, constants: Tree, values: Array, observed: Array, subsets: Array) -> Result:
         """One row's result from each of subset x feature. By default, a hidden value is the same as a gap."""

@@ -32,9 +32,8 @@ def matmul(left: Float[Array, "*batch m k"], right: Float[Array, "*batch k n"]) 
 def _backward(operands: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     left, right = operands
     gradient = jax.lax.optimization_barrier(gradient.astype(left.dtype))
-    return _product(gradient, right.mT).astype(left.dtype), _product(transposed(left), gradient).astype(
-        right.dtype
-    )
+    by_left, by_right = _product(gradient, right.mT), _product(transposed(left), gradient)
+    return by_left.astype(left.dtype), by_right.astype(right.dtype)
 
 
 matmul.defvjp(lambda left, right: (_product(left, right), (left, right)), _backward)

@@ -63,9 +63,8 @@ class PoolingConfig(dropout.DropoutConfig):
 
     def constants(self, table: Table, network: Pooling) -> Tree:
         n_empty = np.count_nonzero(~table.observed.any(axis=1))
-        numbers = {
-            name: getattr(self, name) for name in ("attention", "drop_prior", "reconstruction", "sparsity")
-        }
+        settings = ("attention", "drop_prior", "reconstruction", "sparsity")
+        numbers = {name: getattr(self, name) for name in settings}
         numbers |= {
             "gain": self.gain / np.sqrt(table.n_features),
             "flags": self.missing_flags,
@@ -133,9 +132,8 @@ class Pooling(Network):
         basis = expand(xp, constants, values)
         target = basis[:, 0]
         if self.n_wide:
-            basis += look_up(
-                xp, nn.param("levels", (self.n_wide_levels, N_SLOTS), "embedding"), constants, values
-            )
+            slots_by_level = nn.param("levels", (self.n_wide_levels, N_SLOTS), "embedding")
+            basis += look_up(xp, slots_by_level, constants, values)
         # Learned at a high rate beside decaying kernels, this picks the functions that matter.
         scale = nn.param("scale", slots, "scale", mean=1)
 

@@ -40,16 +40,11 @@ class Transformer(Network):
     sigmoid_head: bool = False
 
     def __call__(self, nn: Scope, constants: Tree, values: Array, observed: Array) -> Result:
-        xp, activation, (n_rows, n_features), d = (
-            nn.xp,
-            getattr(nn.ops, self.activation),
-            values.shape,
-            self.d_model,
-        )
+        xp, activation = nn.xp, getattr(nn.ops, self.activation)
+        (n_rows, n_features), d = values.shape, self.d_model
         drop_logits, encoder = nn.param("drop_logits", (n_features,), "drop"), nn.child("encoder")
-        keep = xp.where(
-            observed, 1.0 if nn.key is None else dropout.sample_keep(nn, drop_logits, n_rows).T, 0
-        )
+        keep = 1.0 if nn.key is None else dropout.sample_keep(nn, drop_logits, n_rows).T
+        keep = xp.where(observed, keep, 0)
 
         x = ((values.T - constants["mean"][:, None]) / constants["std"][:, None])[:, :, None]
         for index in range(self.n_embedding_layers):

@@ -19,9 +19,7 @@ class CompositionsConfig(NetworkConfig):
     n_layers: int = 1
 
     def build(self, table: Table, n_outputs: int) -> Network:
-        return Compositions(
-            n_features=table.n_features, n_outputs=2, d_model=self.d_model, n_layers=self.n_layers
-        )
+        return Compositions(n_features=table.n_features, n_outputs=2, **self.flat())
 
 
 @dataclass(frozen=True, kw_only=True)

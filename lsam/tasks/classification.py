@@ -56,9 +56,8 @@ class Classification(Task):
         right = cls.against_labels(predictions, labels)
         brier = ((predictions**2).sum(axis=1) - 2 * right + 1) / (2 if predictions.shape[1] == 2 else 1)
         per_row = np.stack([cls.losses_of(right), predictions.argmax(axis=1) == labels, brier])
-        return lambda weights: dict(
-            zip(("nll", "accuracy", "brier"), weighted_means(per_row, weights), strict=True)
-        )
+        names = ("nll", "accuracy", "brier")
+        return lambda weights: dict(zip(names, weighted_means(per_row, weights), strict=True))
 
     @staticmethod
     def gain(predictions: np.ndarray) -> float:

@@ -98,10 +98,8 @@ class Task(ABC):
     def calibration_loss(self, change: np.ndarray, outputs: Outputs, rows: Table) -> tuple[float, np.ndarray]:
         """The penalised loss and its gradient, where `change` is the slope less 1, then the intercepts."""
         changed, prior = (1 + change[0]) * outputs + change[1:], CALIBRATION_PRIOR / len(rows)
-        errors, shares = (
-            self.output_gradients(changed, rows.y),
-            rows.row_weights / rows.row_weights.sum(dtype=float),
-        )
+        errors = self.output_gradients(changed, rows.y)
+        shares = rows.row_weights / rows.row_weights.sum(dtype=float)
         gradient = np.append(shares @ (errors * outputs).sum(axis=1), shares @ errors)
         return self.loss(changed, rows) + prior * change @ change, gradient + 2 * prior * change
 
@@ -117,6 +115,5 @@ class Task(ABC):
 
 
 def weighted_means(per_row: Float[np.ndarray, "figure row"], weights: np.ndarray | None) -> list[float]:
-    return (
-        per_row.mean(axis=1) if weights is None else per_row @ weights / weights.sum(dtype=float)
-    ).tolist()
+    means = per_row.mean(axis=1) if weights is None else per_row @ weights / weights.sum(dtype=float)
+    return means.tolist()

@@ -19,10 +19,8 @@ logger = logging.getLogger(__name__)
 
 FOLDER, VERSION = "checkpoints", 1
 # The format's names for the fields of a `TrainState` and of a `Best`.
-MEMBERS, BEST = (
-    ("current", "average", "optimizer"),
-    ("loss", "step", "weights", "outputs", "progress", "diverged"),
-)
+MEMBERS = ("current", "average", "optimizer")
+BEST = ("loss", "step", "weights", "outputs", "progress", "diverged")
 
 
 class OutOfTime(Exception):

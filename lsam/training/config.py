@@ -44,6 +44,11 @@ class TrainConfig(Config):
         narrowing = min(max(math.sqrt(64 / n_features), 1 / 3), 1)
         return math.ceil(self.steps * narrowing * (max(n_rows, 100) / 1000) ** 0.55)
 
+    def decays(self, n_rows: int) -> dict[str, float]:
+        """The weight decay of each role of a parameter that has any."""
+        decay = self.weight_decay * min(1, self.full_decay_rows / n_rows) ** 0.5
+        return {"embedding": decay, "head": decay * self.head_decay, "query": decay}
+
     def has_stalled(self, step: int, loss: float, best_step: int, best_loss: float, budget: int) -> bool:
         if self.stopping == "patience":
             return step - best_step > budget / 6

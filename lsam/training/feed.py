@@ -62,9 +62,8 @@ class Feed:
         wanted = (period, period + 1) if self.streams else (period,)
         self.periods = {key: self.periods.get(key) or self.reader.submit(self._read, key) for key in wanted}
         window, order = self.periods[period].result()
-        return _gather(
-            window, self.placement.put(order[offset : offset + CHUNK_STEPS], None, "member", "data")
-        )
+        rows = self.placement.put(order[offset : offset + CHUNK_STEPS], None, "member", "data")
+        return _gather(window, rows)
 
     def _read(self, period: int) -> tuple[Batch, Int[np.ndarray, "step member row"]]:
         window, member_rows = self.resident, self.train_rows

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
-from lsam.model.network import NetworkConfig, Tree
+from lsam.model.network import NetworkConfig, Role, Tree
 from lsam.model.scope import initial_params
 from lsam.model.shapes import pad
 from lsam.table import Split, Table, pooled, validation_rows
@@ -19,17 +19,10 @@ from lsam.training.compiling import limit_loaded_programs
 from lsam.training.config import TrainConfig
 from lsam.training.devices import Placement, stack, to_host
 from lsam.training.feed import CHUNK_STEPS, Feed
-from lsam.training.step import (
-    Member,
-    Program,
-    TrainState,
-    hyperparameters,
-    initial_state,
-    train_chunk,
-    validation_outputs,
-)
+from lsam.training.step import Member, Program, TrainState, train_chunk, validation_outputs
 
 MAX_KEPT_CELLS = 2**25  # More validation cells than this are read again for each check.
+NOT_A_CLASS = -1e4  # The base logit of the outputs that only round a shape up.
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,13 +77,7 @@ class State(NamedTuple):
 class Trainer:
     """Trains plans that share a `Program`. A plan's result does not depend on its companions."""
 
-    def __init__(
-        self,
-        table: Table,
-        plans: Sequence[TrainingPlan],
-        devices: Sequence[Any] | None = None,
-        backend: str = "",
-    ) -> None:
+    def __init__(self, table: Table, plans: Sequence[TrainingPlan], devices: Any = None, backend: str = ""):
         """`backend` is the kind of device to shape the program for; by default, JAX's."""
         self.table, self.plans, self.task = table, plans, fit_task(table)
         (self.program,) = {plan.program(table, backend or jax.default_backend()) for plan in plans}
@@ -111,7 +98,7 @@ class Trainer:
         for owner, seed in zip(self.owners, self.seeds, strict=True):
             rng = np.random.default_rng([*seed, 0, 1])
             params.append(initial_params(self.plans[owner].network, network, self.constants[owner], rng))
-        members, n_outputs = initial_state(self.program, stack(params)), len(self.task.base)
+        members, n_outputs = self.program.initial_state(stack(params)), len(self.task.base)
         best = tuple(
             Best(np.inf, 0, to_host(members.average, span), np.zeros((len(plan.validation), n_outputs), "f"))
             for plan, span in zip(self.plans, self.slices, strict=True)
@@ -151,12 +138,13 @@ class Trainer:
             yield State(step, members, bests)
 
     def _member(self, owner: int, seed: tuple[int, int]) -> Member:
-        plan, sizes = (
-            self.plans[owner],
-            (self.program.network.n_outputs, len(self.table), self.checks[owner][-1]),
-        )
-        numbers = hyperparameters(plan.network, plan.training, self.task.base, *sizes)
-        return Member._make((self.constants[owner], *numbers, np.random.SeedSequence(seed).generate_state(2)))
+        plan, n_outputs = self.plans[owner], self.program.network.n_outputs
+        rates = dict.fromkeys(get_args(Role), plan.training.learning_rate) | plan.network.learning_rates()
+        base = pad(self.task.base - NOT_A_CLASS, n_outputs) + NOT_A_CLASS
+        numbers = base, rates, plan.training.decays(len(self.table)), plan.training.averaging
+        key = np.random.SeedSequence(seed).generate_state(2)
+        n_steps = np.float32(self.checks[owner][-1])
+        return Member._make((self.constants[owner], *jax.tree.map(np.float32, numbers), n_steps, key))
 
     def _validation_blocks(self) -> Iterator[tuple[jax.Array, jax.Array]]:
         """Every member's validation rows, on the device, in blocks of the size of a batch."""
@@ -166,12 +154,10 @@ class Trainer:
             block = stack([(pad(part.values, size, 0), pad(part.observed, size, 0)) for part in parts])
             yield self.placement.put_members(tuple(pad(array, n_features) for array in block), "data")
 
-    def _validate(
-        self, index: int, best: Best, step: int, members: TrainState, all_outputs: np.ndarray
-    ) -> Best:
+    def _validate(self, index: int, best: Best, step: int, members: TrainState, found: np.ndarray) -> Best:
         """Keep the parameters if they are the best yet, and decide whether the plan goes on."""
         plan, span, budget = self.plans[index], self.slices[index], self.checks[index][-1]
-        parts = zip(all_outputs[span, :, : len(self.task.base)], plan.splits, strict=True)
+        parts = zip(found[span, :, : len(self.task.base)], plan.splits, strict=True)
         outputs = pooled(plan.splits, [member[: len(split.validation)] for member, split in parts])
         if not np.isfinite(outputs).all():
             return best._replace(progress=1.0, diverged=True)

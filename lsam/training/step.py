@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +10,11 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, UInt32
 
-from lsam.model.network import Initializer, Network, NetworkConfig, Role, Tree
+from lsam.model.network import Initializer, Network, Role, Tree
 from lsam.model.scope import Scope, apply, initializers
-from lsam.model.shapes import pad
 from lsam.tasks import Task
 from lsam.training.compiling import quick_jit
-from lsam.training.config import TrainConfig
 
-NOT_A_CLASS = -1e4  # The base logit of the outputs that only round a shape up.
 SCHEDULES = {  # The factor on every learning rate, by the share of the budget that is used.
     "cosine": lambda used: jnp.minimum(used / 0.05, 1) * (1 + jnp.cos(jnp.pi * jnp.minimum(used, 1))) / 2,
     "stairs": lambda used: jnp.where(used > 0.8, 0.01, jnp.where(used > 0.5, 0.1, 1.0)),
@@ -43,6 +40,11 @@ class Program:
         """The optimiser without its learning rate and decay, which are data."""
         options = {"adam": optax.scale_by_adam(b2=self.b2), "adabelief": optax.scale_by_belief(b2=self.b2)}
         return options.get(self.optimizer, optax.trace(decay=0.9))
+
+    def initial_state(self, params: Tree) -> "TrainState":
+        """For stacked members. Each optimiser starts from zeros, which NumPy makes without compiling."""
+        shapes = jax.eval_shape(jax.vmap(self.direction.init), params)
+        return TrainState(params, params, jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes))
 
 
 class Member(NamedTuple):
@@ -70,23 +72,6 @@ class Batch(NamedTuple):
     observed: Bool[Array, "*batch feature"]
     targets: Float[Array, " *batch"]
     sample_weight: Float[Array, " *batch"]
-
-
-def hyperparameters(
-    config: NetworkConfig, training: TrainConfig, base: np.ndarray, n_outputs: int, n_rows: int, n_steps: int
-) -> tuple:
-    """The fields of a `Member` between its constants and its key."""
-    decay = training.weight_decay * min(1, training.full_decay_rows / n_rows) ** 0.5
-    rates = dict.fromkeys(get_args(Role), training.learning_rate) | config.learning_rates()
-    decays = {"embedding": decay, "head": decay * training.head_decay, "query": decay}
-    base = pad(base - NOT_A_CLASS, n_outputs) + NOT_A_CLASS
-    return jax.tree.map(np.float32, (base, rates, decays, training.averaging, n_steps))
-
-
-def initial_state(program: Program, params: Tree) -> TrainState:
-    """For stacked members. Each optimiser starts from zeros, which NumPy makes without compiling."""
-    shapes = jax.eval_shape(jax.vmap(program.direction.init), params)
-    return TrainState(params, params, jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes))
 
 
 def batch_loss(params: Tree, program: Program, member: Member, batch: Batch, key: Any) -> Array:
