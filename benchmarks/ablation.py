@@ -1,52 +1,46 @@
-"""What each part of the default is worth: log-loss with that part taken away, over the default's."""
+"""What each part of the default is worth: log-loss without it over that with it, also under shift."""
 
-import argparse
-import logging
-import time
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from cases import add_case_options, load_cases
-from sklearn.metrics import log_loss
+from cases import Case
+from peers import lsam
+from runs import make_parser, run
+from shift import UNCHANGED, changes
 
-from lsam import LSAMClassifier
-
-# Each but the first is measured on the first setting alone, which takes a fifth of the time.
-ONE = [{}]
+# All but the first start from the setting that `settings=[{}]` gives, which lies between the default's two.
 VARIANTS = {
-    "the default: four settings": {},
-    "its first setting alone": {"settings": ONE},
-    "one member, not five": {"settings": ONE, "n_folds": 1},
-    "no learned scales": {"settings": [{"scale_rate": 0.0}]},
-    "no query-key term": {"settings": [{"attention": 0.0}]},
-    "no side task": {"settings": [{"reconstruction": 0.0}]},
-    "almost no dropout": {"settings": [{"drop_prior": 0.01}]},
-    "no missing flags": {"settings": [{"missing_flags": False}]},
+    "the default: two settings": {},
+    "one setting": {"settings": [{}]},
+    "one member, not seven": {"settings": [{}], "n_folds": 1},
+    "no extra gaps": {"settings": [{"extra_gaps": 0.0}]},
+    "no thinning": {"settings": [{"thinning": 0.0}]},
+    "Adam, not Muon": {"settings": [{"optimizer": "adam"}]},
+    "dividing by the sum of attention": {"settings": [{"normalisation": 1.0}]},
+    "no cut points": {"settings": [{"cuts": False}]},
     "no ramps": {"settings": [{"ramp_height": 0.0}]},
+    "no side task": {"settings": [{"reconstruction": 0.0}]},
+    "almost no concrete dropout": {"settings": [{"drop_prior": 0.01}]},
+    "no query-key term": {"settings": [{"attention": 0.0}]},
+    "no missing flags": {"settings": [{"missing_flags": False}]},
     "no weight averaging": {"settings": [{"averaging": 0.0}]},
-    "a second round of attention": {"settings": [{"n_rounds": 2}]},
-    "bfloat16": {"settings": [{"precision": "bfloat16"}]},
 }
 
 
+def measure(name: str, case: Case, device: str) -> Iterator[dict]:
+    predict = lsam(case, **VARIANTS[name])
+    for draw, (change, emptied) in enumerate(changes(case)):
+        yield {"change": change, "draw": draw, "nll": case.log_loss(predict(emptied(case.X_test)))}
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_case_options(parser)
-    cases = list(load_cases(parser.parse_args()))
-    logging.getLogger("lsam").setLevel(logging.ERROR)
-    losses, seconds = {}, {}
-    for name, parameters in VARIANTS.items():
-        start = time.process_time()
-        models = (LSAMClassifier(**parameters).fit(case.X, case.y) for case in cases)
-        losses[name] = [
-            log_loss(case.y_test, model.predict_proba(case.X_test), labels=model.classes_)
-            for case, model in zip(cases, models, strict=True)
-        ]
-        seconds[name] = time.process_time() - start
-    loss = pd.DataFrame(losses)
-    ratios = loss.div(loss["its first setting alone"], axis=0)
-    summary = {"ratio": np.exp(np.log(ratios).mean()), "cases worse": (ratios > 1).sum(), "CPU s": seconds}
-    print(f"Over the first setting alone, on {len(cases)} cases:\n{pd.DataFrame(summary).round(3)}")
+    args = make_parser(__doc__, "runs/ablation.jsonl").parse_args()
+    rows = run(measure, list(VARIANTS), args, is_timed=False)
+    logs = np.log(rows.pivot(index=["case", "change", "draw"], columns="model", values="nll").dropna())
+    by_change = logs.sub(logs["one setting"], axis=0).groupby("change").mean()
+    summary = {UNCHANGED: by_change.loc[UNCHANGED], "under shift": by_change.drop(UNCHANGED).mean()}
+    print(np.exp(pd.DataFrame(summary)).loc[list(VARIANTS)].round(3))
 
 
 if __name__ == "__main__":

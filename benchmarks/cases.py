@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 
 from lsam.data.gaps import with_gaps
@@ -24,6 +25,9 @@ class Case:
     y: pd.Series
     X_test: pd.DataFrame
     y_test: pd.Series
+
+    def log_loss(self, probabilities: np.ndarray) -> float:
+        return log_loss(self.y_test, probabilities, labels=sorted(set(self.y)))
 
 
 def add_case_options(parser: argparse.ArgumentParser) -> None:

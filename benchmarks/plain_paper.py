@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from lsam.model.dropout import sample_keep
+from lsam.model.ops import uniform
 from lsam.model.scope import Scope
 
 
@@ -29,7 +30,9 @@ def block(p, x, memory, keep):
 def outputs(params, constants, values, observed, key=None):
     p, keep = params["encoder"], observed * 1.0
     if key is not None:
-        keep *= sample_keep(Scope({}, key), params["drop_logits"], len(values)).T
+        keep *= sample_keep(
+            Scope({}), params["drop_logits"], uniform(key, (keep.shape[1] + 1, len(keep)))[1:]
+        ).T
     x = ((jnp.where(observed, values, 0) - constants["mean"]) / constants["std"])[..., None]
     for index in range(4):
         x = jnp.einsum("rfa,fab->rfb", jax.nn.selu(x) if index else x, p[f"embed{index}"])

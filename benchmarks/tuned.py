@@ -56,7 +56,7 @@ def main() -> None:
     for case in cases:
         schema = fit_schema(as_dataset(case.X, case.y, "classification"))
         train = replace(schema.encode(case.X), labels=schema.encode_labels(case.y)[0])
-        predictions = {"plain": lightgbm(case)}
+        predictions = {"plain": lightgbm(case)(case.X_test)}
         for method in METHODS:
             search = searches[case.name, method]
             for name, settings in (

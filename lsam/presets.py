@@ -9,7 +9,7 @@ from lsam.errors import InputError
 from lsam.model.network import NetworkConfig
 from lsam.model.pooling import PoolingConfig
 from lsam.model.transformer import TransformerConfig
-from lsam.training.config import OPTIMIZERS, TrainConfig
+from lsam.training.config import TrainConfig
 
 Settings = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None  # As users give them.
 SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION = "settings.json", "lsam-settings", 1  # What a search finds.
@@ -36,7 +36,8 @@ class Setting:
     def key(self) -> Choices:
         """What names the records of this setting."""
         network, training = key_fields(self.network, FORMAT_1), key_fields(self.training, FORMAT_1)
-        return FORMAT_1 | {"preset": self.preset} | network | training
+        revision = {"revision": self.network.revision} if self.network.revision > 1 else {}
+        return FORMAT_1 | {"preset": self.preset} | network | training | revision
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         known = self.flat()
@@ -58,34 +59,43 @@ class Preset:
     space: Space = field(default_factory=dict)  # What a search tries.
 
 
+# Lightly dropped out, for thresholds and interactions that decide the outcome.
+SHARP: Choices = {"extra_gaps": 0.3, "gap_skew": 2.0, "thinning": 0.05, "drop_prior": 0.11, "scale_rate": 0.2}
+# Mostly trained on subsets, for rows with few values and for noisy features that stand in for each other.
+SPARSE: Choices = {"extra_gaps": 0.8, "gap_skew": 1.2, "thinning": 0.15, "drop_prior": 0.28, "cuts": False}
+WIDE: Choices = {"d_model": 64, "n_rounds": 1}
+# A search scores training's own patterns alone, so it may not choose the extra gaps: it would take none.
+SPACE: Space = {
+    "n_rounds": [1, 2],
+    "d_model": [32, 64],
+    "steps": log_range(300, 3000),
+    "learning_rate": log_range(0.005, 0.025),
+    "scale_rate": log_range(0.03, 0.3),
+    "weight_decay": log_range(0.1, 3.0),
+    "head_decay": log_range(0.05, 1.0),
+    "gain": log_range(4.0, 14.0),
+    "attention": log_range(0.2, 3.0),
+    "normalisation": {"low": 0.0, "high": 0.5},
+    "drop_prior": {"low": 0.03, "high": 0.5},
+    "reconstruction": log_range(0.1, 5.0),
+    "ramp_height": log_range(0.1, 2.0),
+    "ramp_overlap": [0, 1, 2],
+}
+
 PRESETS = {
-    "default": Preset(
-        PoolingConfig(),
+    "default": Preset(PoolingConfig(), portfolio=(SHARP, SPARSE), space=SPACE),
+    "best": Preset(
+        PoolingConfig(n_rounds=2),
         portfolio=(
-            {},
-            # Heavily dropped out, for noisy features that stand in for each other.
-            {"steps": 450, "drop_prior": 0.45, "reconstruction": 3.0, "weight_decay": 1.5},
-            # Sparse and lightly dropped out, for a few thresholds that decide the outcome.
-            {"steps": 300, "drop_prior": 0.12, "sparsity": 1e-4},
-            # Nearly linear, and blind to which cells are missing.
-            {"steps": 150, "ramp_height": 0.3, "ramp_overlap": 2, "missing_flags": False},
+            SHARP | {"extra_gaps": 0.1, "drop_prior": 0.06, "steps": 900},
+            SPARSE | {"steps": 700},
+            {"drop_prior": 0.2, "ramp_height": 1.0, "normalisation": 0.3, "weight_decay": 1.0},
+            SHARP | {"ramp_height": 0.3, "cuts": False, "steps": 600, "weight_decay": 0.8},
+            SHARP | WIDE | {"extra_gaps": 0.15, "ramp_height": 0.9},
+            # Smooth and heavily decayed, for small noisy tables.
+            WIDE | {"steps": 300, "ramp_height": 0.25, "cuts": False, "drop_prior": 0.3, "weight_decay": 1.5},
         ),
-        space={
-            "n_rounds": [1, 2],
-            "steps": log_range(300, 3000),
-            "learning_rate": log_range(0.003, 0.03),
-            "scale_rate": log_range(0.01, 0.3),
-            "weight_decay": log_range(0.1, 5.0),
-            "head_decay": log_range(0.05, 1.0),
-            "gain": log_range(2.0, 12.0),
-            "attention": log_range(0.2, 3.0),
-            "drop_prior": {"low": 0.03, "high": 0.6},
-            "reconstruction": log_range(0.1, 10.0),
-            "sparsity": log_range(1e-6, 1e-3),
-            "missing_flags": [True, False],
-            "ramp_height": log_range(0.05, 2.0),
-            "ramp_overlap": [0, 1, 2, 3],
-        },
+        space=SPACE,
     ),
     "paper": Preset(
         TransformerConfig(d_model=42, drop_prior=0.5),
@@ -110,7 +120,7 @@ PRESETS = {
             "learning_rate": log_range(1e-5, 1e-3),
             "weight_decay": log_range(1e-7, 1e-1),
             "d_model": {"low": 4, "high": 150},
-            "optimizer": list(OPTIMIZERS),
+            "optimizer": ["adam", "adabelief", "sgd"],
         },
     ),
 }

@@ -28,6 +28,9 @@ class Table:
     weights: Float32[np.ndarray, " row"] | None = None
     groups: Int[np.ndarray, " row"] | None = None  # Rows with one code stay on one side of a split.
     times: Int[np.ndarray, " row"] | None = None  # Ranks in time; equal times have equal ranks.
+    unavailable: tuple[
+        int, ...
+    ] = ()  # Features whose column is absent: their cells are not informative gaps.
 
     def __len__(self) -> int:
         return len(self.values)

@@ -41,7 +41,7 @@ def add_fit(commands: Commands) -> None:
     set_help = "change a setting, as in steps=600; repeatable"
     add("--set", metavar="NAME=VALUE", action="append", type=_setting, default=[], help=set_help)
     add("--seed", type=at_least(0), default=0, help="fixes splits, weights and dropout (default: 0)")
-    add("--folds", type=at_least(1), help="members per setting (default: 5, or 1 for the paper's preset)")
+    add("--folds", type=at_least(1), help="members per setting (default: 7; fewer on large tables)")
 
 
 def add_predict(commands: Commands) -> None:
@@ -56,6 +56,21 @@ def add_predict(commands: Commands) -> None:
     options.add_model_and_data(parser)
     parser.add_argument("--out", metavar="FILE", help="default: standard output")
     parser.add_argument("--id", metavar="COLUMN", help="a column to copy to the output")
+    options.add_read_options(parser)
+
+
+def add_adapt(commands: Commands) -> None:
+    parser = add_command(
+        commands,
+        "lsam.cli.adapt:adapt",
+        "copy a model for a site that measures other things",
+        description="Find the columns whose rate of gaps in DATA is not training's, and save a copy of the "
+        "model that reads no meaning into whether those were measured. DATA needs no labels.",
+        epilog="example: lsam adapt model new_site.csv --out site_model",
+    )
+    options.add_model_and_data(parser)
+    parser.add_argument("--out", metavar="MODEL", required=True, help="a new folder, or a model to replace")
+    parser.add_argument("--id", metavar="COLUMN", help="a column that is no feature")
     options.add_read_options(parser)
 
 

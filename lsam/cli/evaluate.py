@@ -69,7 +69,7 @@ def _gaps(result: Evaluation) -> list[Section]:
     ]
     header = ["cells missing", "rows", *(SCORE_NAMES[name] for name in result.scores)]
     shifts = [(shift.column, f"{shift.in_training:.0%}", f"{shift.now:.0%}") for shift in result.shifts]
-    warning = "The model may have learned from which cells are missing. A level it never saw counts as a gap."
+    warning = "'lsam adapt' stops a model reading meaning into these gaps. An unseen level counts as a gap."
     title, text = "Missing rates that have moved since training", warning if shifts else "None has."
     return [
         Section("Scores by share of missing cells", "", header, bands),

@@ -10,7 +10,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from lsam.analysis.section import printable
-from lsam.cli.commands import Commands, add_evaluate, add_explain, add_fit, add_predict, add_study_commands
+from lsam.cli.commands import (
+    Commands,
+    add_adapt,
+    add_evaluate,
+    add_explain,
+    add_fit,
+    add_predict,
+    add_study_commands,
+)
 from lsam.errors import InputError
 
 INTERRUPTED, PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIGPIPE.
@@ -31,7 +39,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, Commands]:
     )
     parser.set_defaults(spelling=FLAGS)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for add in (add_fit, add_predict, add_evaluate, add_explain, add_study_commands):
+    for add in (add_fit, add_predict, add_adapt, add_evaluate, add_explain, add_study_commands):
         add(commands)
     return parser, commands
 

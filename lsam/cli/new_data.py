@@ -13,14 +13,16 @@ from typing import Any, Self
 import pyarrow as pa
 
 from lsam.cli.options import read_options_from
+from lsam.data.columns import IN_ORDER
 from lsam.data.encoding import encoded
 from lsam.data.options import ReadOptions
 from lsam.data.sources import Source, load_dataset, open_source
 from lsam.errors import InputError
+from lsam.estimator.drift import Drift
 from lsam.estimator.labelled import known_rows
 from lsam.estimator.predictor import Predictor
 from lsam.files.formats import read_batches
-from lsam.files.names import match_columns
+from lsam.files.names import find_column, match_columns
 from lsam.storage import local_output, localize
 from lsam.table import Table
 
@@ -50,8 +52,18 @@ class NewData:
         return read_batches(self.location, self.predictor.schema.options, expect=self._expected)
 
     def features(self, batch: pa.Table, id_column: str | None) -> pa.Table:
-        """The batch, less its id column if the model was fitted on an array and so reads by position."""
-        return batch if self.predictor.schema.named or not id_column else batch.drop_columns(id_column)
+        """The batch, less an id column that is no feature."""
+        schema = self.predictor.schema
+        is_feature = schema.named and match_columns(schema.features, [id_column or ""]) != [None]
+        return batch if is_feature or not id_column else batch.drop_columns(id_column)
+
+    def encoded_batches(self, id_name: str | None, drift: Drift) -> Iterator[tuple[pa.Table, Table]]:
+        """Each batch's id column, if one is named, and its encoded rows, which are also added to `drift`."""
+        for batch in self.batches():
+            id_column = find_column(batch.column_names, id_name) if id_name else None
+            features = self.features(batch, id_column)
+            drift.add(table := self.predictor.schema.encode(features, rows=IN_ORDER[drift.n_rows :]))
+            yield batch.select([id_column] if id_column else []), table
 
     @contextmanager
     def labelled(self, args: argparse.Namespace) -> Iterator[Table]:

@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 
 from lsam.data.options import DEFAULT_OPTIONS, ReadOptions
 
-PRESET_HELP = "default, a blend of small networks; or paper, the published network"
+PRESET_HELP = "default; best, a larger blend in up to five times as long; or paper, the published network"
 RESUMABLE_HELP = "a folder or s3:// address; a rerun resumes"
 FORMATS = "CSV, TSV, Parquet, Arrow, xlsx or ARFF"
 
@@ -49,6 +49,20 @@ def add_read_options(parser: argparse.ArgumentParser) -> None:
     add("--decimal", metavar="MARK", help="'.' or ',', for cells such as 1,234")
     add("--day-first", action="store_true", default=None, help="01/02/2024 is in February")
     add("--month-first", dest="day_first", action="store_false", default=None, help="it is in January")
+
+
+def read_flags(args: argparse.Namespace) -> list[str]:
+    """The reading options that were given, to repeat in a command that a note suggests."""
+    given = [(name, getattr(args, name)) for name in ("encoding", "separator", "sheet", "decimal")]
+    given += [("missing", code) for code in args.missing or ()]
+    switches = {
+        "--no-header": args.header is False,
+        "--day-first": args.day_first,
+        "--month-first": args.day_first is False,
+    }
+    return [f"--{name}={value}" for name, value in given if value is not None] + [
+        flag for flag, on in switches.items() if on
+    ]
 
 
 def read_options_from(args: argparse.Namespace, base: ReadOptions = DEFAULT_OPTIONS) -> ReadOptions:

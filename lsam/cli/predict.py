@@ -1,18 +1,26 @@
 """`lsam predict`: one line of CSV for each row of a table."""
 
 import argparse
+import logging
 import re
+import shlex
 import sys
 from collections.abc import Iterator
+from pathlib import PurePath
 
 import numpy as np
 import pyarrow as pa
 
 from lsam import storage
+from lsam.cli.adapt import note_far_columns
 from lsam.cli.display import Update, progress_bar
 from lsam.cli.new_data import NewData, check_output
-from lsam.files.names import find_column
+from lsam.cli.options import read_flags
+from lsam.estimator.drift import Drift
+from lsam.estimator.predictor import Predictor
 from lsam.files.output import write_csv
+
+logger = logging.getLogger(__name__)
 
 # The header of this command's output: --out replaces only a file that starts with it.
 HEADER = re.compile(rb'(?:(?:"(?:[^"]|"")*"|[^,\n]*),)?prediction(?:\n|,"?probability_)')
@@ -21,20 +29,21 @@ HEADER = re.compile(rb'(?:(?:"(?:[^"]|"")*"|[^,\n]*),)?prediction(?:\n|,"?probab
 def predict(args: argparse.Namespace) -> None:
     out = args.out and check_output(args.out, [args.data, args.model], lambda head: bool(HEADER.match(head)))
     data = NewData.open(args)
+    drift = Drift(data.predictor.schema)
     if out:
         with progress_bar("Predicting") as update, storage.atomic(out) as new, new.open("wb") as file:
-            write_csv(_predictions(data, args.id, update), file)
+            write_csv(_predictions(data, args.id, drift, update), file)
     else:  # On a terminal the rows show the progress, and a bar would be drawn over them.
         with progress_bar("Predicting", hidden=sys.stdout.isatty()) as update:
-            write_csv(_predictions(data, args.id, update), sys.stdout.buffer)
+            write_csv(_predictions(data, args.id, drift, update), sys.stdout.buffer)
+    _note_drift(data.predictor, drift, args)
 
 
-def _predictions(data: NewData, id_name: str | None, update: Update) -> Iterator[pa.Table]:
-    classes, n_rows = data.predictor.schema.classes, 0
-    for batch in data.batches():
-        id_column = find_column(batch.column_names, id_name) if id_name else None
-        predictions = data.predictor.predict(data.features(batch, id_column), first_row=n_rows)
-        columns = [(id_column, batch[id_column])] if id_column else []
+def _predictions(data: NewData, id_name: str | None, drift: Drift, update: Update) -> Iterator[pa.Table]:
+    classes = data.predictor.schema.classes
+    for ids, table in data.encoded_batches(id_name, drift):
+        predictions = data.predictor.ensemble.predict(table)
+        columns = list(zip(ids.column_names, ids.columns, strict=True))
         if data.predictor.ensemble.task.has_classes:
             columns.append(("prediction", pa.array(list(map(str, classes))).take(predictions.argmax(axis=1))))
             # The networks compute in float32, so further digits would be noise.
@@ -42,6 +51,22 @@ def _predictions(data: NewData, id_name: str | None, update: Update) -> Iterator
             columns += zip((f"probability_{label}" for label in classes), probabilities, strict=True)
         else:
             columns.append(("prediction", predictions))
-        n_rows += len(batch)
-        update(0, f"{n_rows:,} rows")
+        update(0, f"{drift.n_rows:,} rows")
         yield pa.table([cells for _, cells in columns], [name for name, _ in columns])
+
+
+def _note_drift(predictor: Predictor, drift: Drift, args: argparse.Namespace) -> None:
+    note_far_columns(drift)
+    ensemble, features = predictor.ensemble, predictor.schema.features
+    harmless = drift.unavailable.union(features[index] for index in ensemble.blind)
+    moved = [shift for shift in drift.moved_rates() if shift.column not in harmless]
+    if not moved or not any(part.setting.get("missing_flags", True) for part in ensemble.parts):
+        return
+    rates = ", ".join(f"{shift.column!r} {shift.in_training:.0%} to {shift.now:.0%}" for shift in moved[:8])
+    rates += f" and {len(moved) - 8:,} more" * (len(moved) > 8)
+    words = ["lsam", "adapt", args.model, args.data, *read_flags(args), *["--id", args.id] * bool(args.id)]
+    command = shlex.join([*words, "--out", f"{PurePath(args.model).name or 'model'}-adapted"])
+    remedy = (
+        f"run: {command}" if ensemble.adapts else "fit it again with the default preset, which can adapt."
+    )
+    logger.warning(f"Rates of gaps have moved since training: {rates}. So that they mean nothing, {remedy}")

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from itertools import compress, islice, product
 from typing import Any, Self
 
 import numpy as np
@@ -13,13 +14,14 @@ from lsam.data.columns import IN_ORDER, LEFT_OUT, Column, Rows
 from lsam.data.options import ReadOptions
 from lsam.errors import InputError
 from lsam.files.frames import Frame
-from lsam.files.names import listing, match_columns
+from lsam.files.names import is_nearly, listing, match_columns
 from lsam.table import Table
 from lsam.tasks import TaskName, get_task
 
 logger = logging.getLogger(__name__)
 
 LINEAR_RANGE = 3.0  # In units of a column's scale; beyond it, values grow with the logarithm.
+MAX_COMPARED_NAMES = 100_000  # Pairs of an absent feature and an unused column.
 BLOCK_CELLS = 2**16  # Scaled at a time, so that the float64 work stays in the cache.
 
 
@@ -30,6 +32,8 @@ class Schema:
     task: TaskName
     classes: np.ndarray  # Empty for regression.
     options: ReadOptions
+    n_rows: int = 0  # Of training; 0 if that is not known.
+    other_names: tuple[str, ...] = ()  # Of training's target, groups, times and weights.
     _noted: set[tuple[str, int]] = field(default_factory=set, init=False, repr=False)
 
     @cached_property
@@ -46,16 +50,18 @@ class Schema:
         return tuple(len(column.levels) for column in self.used)
 
     def encode(self, X: Any, *, rows: Rows = IN_ORDER) -> Table:
-        """Encode rows without labels. Messages name a row as `rows` does."""
-        raw = self._read(Frame(X), rows)
+        """Encode rows without labels. Messages name a row as `rows` does. Absent columns are unavailable."""
+        positions = self._positions(frame := Frame(X))
+        raw = self._read(frame, positions, rows)
+        is_absent = np.array([position is None for position in positions])
         values, observed = np.empty(raw.shape, np.float32), np.empty(raw.shape, bool)
         step = max(BLOCK_CELLS // len(self.used), 1)
         for start in range(0, len(raw), step):
             block = slice(start, start + step)
-            values[block], observed[block] = self._scale(raw[block], rows[block])
-        n_classes = len(self.classes)
+            values[block], observed[block] = self._scale(raw[block], rows[block], is_absent)
+        about: dict[str, Any] = {"n_levels": self.n_levels, "task": self.task, "n_classes": len(self.classes)}
         return Table(
-            values=values, observed=observed, n_levels=self.n_levels, task=self.task, n_classes=n_classes
+            values=values, observed=observed, unavailable=tuple(is_absent.nonzero()[0].tolist()), **about
         )
 
     def encode_labels(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -79,6 +85,8 @@ class Schema:
             "classes": self.classes.tolist(),
             "classes_dtype": self.classes.dtype.str,
             "options": asdict(self.options),
+            "n_rows": self.n_rows,
+            "other_names": self.other_names,
         }
 
     @classmethod
@@ -90,17 +98,17 @@ class Schema:
             task=saved["task"],
             classes=np.array(saved["classes"], saved["classes_dtype"]),
             options=ReadOptions(**saved["options"]),
+            n_rows=saved.get("n_rows", 0),
+            other_names=tuple(saved.get("other_names", ())),
         )
 
-    def _positions(self, frame: Frame) -> list[int]:
+    def _positions(self, frame: Frame) -> list[int | None]:
+        """Where each feature is in the frame; None if it is absent."""
         if self.named and frame.names:
             found = match_columns(frame.names, self.features)
-            if absent := [name for name, at in zip(self.features, found, strict=True) if at is None]:
-                raise InputError(
-                    f"The table lacks columns the model was fitted on: {listing(absent, 20)}. "
-                    "If they were not measured, add them as empty columns and they will count as missing."
-                )
-            return [position for position in found if position is not None]
+            if None in found:
+                self._check_absent(frame.names, found)
+            return found
         if frame.n_columns != len(self.columns):
             raise InputError(
                 f"X has {frame.n_columns} features, but LSAM is expecting "
@@ -108,19 +116,37 @@ class Schema:
             )
         return [position for position, column in enumerate(self.columns) if column.kind not in LEFT_OUT]
 
-    def _read(self, frame: Frame, rows: Rows) -> np.ndarray:
+    def _check_absent(self, names: list[str], positions: list[int | None]) -> None:
+        """A column may be absent, unless it seems to be there under another name, or all are absent."""
+        is_absent = np.array([position is None for position in positions])
+        absent = list(compress(self.features, is_absent))
+        if is_absent.all():
+            raise InputError(
+                f"The table has none of the model's features ({listing(absent)}); it has {listing(names)}."
+            )
+        known = match_columns(names, [*(column.name for column in self.columns), *self.other_names])
+        unused = [names[position] for position in sorted(set(range(len(names))).difference(known))]
+        for feature, name in islice(product(absent, unused), MAX_COMPARED_NAMES):
+            if is_nearly(feature, name):
+                raise InputError(
+                    f"The table lacks the feature {feature!r} but has {name!r}; rename or remove that."
+                )
+        self._note("absent from the table, and taken as not available", is_absent)
+
+    def _read(self, frame: Frame, positions: list[int | None], rows: Rows) -> np.ndarray:
         """Unscaled numbers and level codes, row x feature, with NaN for gaps."""
-        positions = self._positions(frame)
         if frame.is_matrix and self._takes_matrix:
             return frame.data
-        cells = frame.columns(positions)
+        found = iter(frame.columns([position for position in positions if position is not None]))
+        cells = [() if position is None else next(found) for position in positions]
         numbers = [
             texts if column.kind == "number" else () for column, texts in zip(self.used, cells, strict=True)
         ]
         marks = parsing.decimal_marks(numbers, self.options)
-        raw = np.empty((len(cells), frame.n_rows))
+        raw = np.full((len(cells), frame.n_rows), np.nan)
         for index, column in enumerate(self.used):
-            raw[index] = column.read(cells[index], self.options, marks[index], rows)
+            if positions[index] is not None:
+                raw[index] = column.read(cells[index], self.options, marks[index], rows)
         return raw.T
 
     @cached_property
@@ -137,13 +163,16 @@ class Schema:
         ]
         return tuple(np.array(vector) for vector in zip(*rows, strict=True))
 
-    def _scale(self, raw: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def _scale(self, raw: np.ndarray, rows: Rows, is_absent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         center, scale, limit, complete = self._vectors
         with np.errstate(over="ignore"):
             values = np.subtract(raw, center, order="C")
             values /= scale
         gaps = np.isnan(values)
-        self._note("had no gaps in training; the new gaps count as unobserved", gaps.any(axis=0) & complete)
+        self._note(
+            "had no gaps in training; the new gaps count as unobserved",
+            gaps.any(axis=0) & complete & ~is_absent,
+        )
         if (far := np.flatnonzero(np.abs(values) > limit)).size:
             tails = values.ravel()[far]
             if np.isinf(tails).any():

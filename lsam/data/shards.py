@@ -62,6 +62,7 @@ def write_shards(tables: Table | Iterable[Table], folder: Path, rows_per_shard: 
     def batches(about: dict[str, Any]) -> Iterator[pa.RecordBatch]:
         for table in [tables] if isinstance(tables, Table) else tables:
             about.update(n_levels=table.n_levels, task=table.task, n_classes=table.n_classes)
+            about["unavailable"] = table.unavailable
             step = rows_per_shard or part_rows(table.n_features)
             for start in range(0, max(len(table), 1), step):
                 yield _to_batch(table.take(slice(start, start + step)))
@@ -80,6 +81,7 @@ def read_shards(folder: Path) -> Table:
     stored = {name: ShardedArray(parts, name) for name in parts.batch(0).schema.names}
     arrays: dict[str, Any] = {name: array if name in lazy else array[:] for name, array in stored.items()}
     task = about.get("task", "classification" if about["n_classes"] else "regression")  # 0.2.0 wrote none.
+    arrays["unavailable"] = tuple(about.get("unavailable", ()))
     return Table(n_levels=tuple(about["n_levels"]), task=task, n_classes=about["n_classes"], **arrays)
 
 

@@ -36,6 +36,15 @@ def validation_splits(table: Table, n_folds: int, seed: int) -> list[Split]:
     return [_split(fold != fold.min(), fold == fold.min())]
 
 
+def tenth_splits(table: Table, n_members: int, seed: int) -> list[Split]:
+    """For a few members on a large table: each validates on another tenth of the rows, up to a limit."""
+    n_parts = max(10, len(table) // MAX_VALIDATION_ROWS)
+    if table.times is not None:
+        return _forward_folds(table.times, table.groups, n_members, share=n_members / n_parts)
+    fold = _assign(table, n_parts, np.random.default_rng(seed))
+    return [_split(fold != index, fold == index) for index in np.unique(fold)[:n_members]]
+
+
 def blend_splits(table: Table, n_models: int, n_folds: int, seed: int) -> list[tuple[list[Split], int]]:
     """Splits and a seed for each model. All validate on the same rows overall, so they can be blended."""
     seeds = np.random.SeedSequence(seed).generate_state(n_models).tolist()

@@ -1,7 +1,7 @@
 """Weigh several models, and calibrate their mixture, on predictions for rows that they did not see."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from lsam.table import Table
 from lsam.tasks.task import Outputs, Task
 
 PICKS_PER_MODEL = 4
+MAX_SHARPENING = 1.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,12 +34,47 @@ class Blend:
         mixture = task.outputs(np.tensordot(shares := counts / counts.sum(), predictions, 1))
         return cls(factors, shares, *task.calibrate(mixture, validation))
 
+    def for_all_members(self, task: Task, outputs: Sequence[Float[np.ndarray, "member row output"]]) -> Self:
+        """Sharpen the blend by as much as averaging over members narrows its outputs.
+
+        A validation row is predicted by one member of each model, and a new row by all. Both have the same
+        covariance with the outcome, so their best slopes are in the inverse ratio of their variances.
+        `outputs` are for training rows, on which members disagree more than on new ones; hence the root.
+        """
+
+        def variance(models: Sequence[np.ndarray]) -> float:
+            found = task.outputs(self.predict(task, models))
+            return float((found - task.has_classes * found.mean(axis=1, keepdims=True)).var(axis=0).sum())
+
+        alone = np.mean(
+            [variance([model[None] for model in members]) for members in zip(*outputs, strict=True)]
+        )
+        ratio = float(np.clip(np.sqrt(alone / max(variance(outputs), 1e-12)), 1, MAX_SHARPENING))
+        return replace(self, slope=self.slope * ratio, intercept=self.intercept * ratio)
+
     def predict(self, task: Task, outputs: Sequence[Float[np.ndarray, "member row output"]]) -> np.ndarray:
         """Average each model's members, mix the models, and calibrate."""
         parts = zip(self.shares.tolist(), self.inverse_temperatures.tolist(), outputs, strict=True)
         weighted = [share * task.predictions(factor * model).mean(axis=0) for share, factor, model in parts]
         mixture = np.sum(weighted, axis=0)
         return task.predictions(self.slope * task.outputs(mixture) + self.intercept)
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """A blend for each of several shares of missing cells, between which a row is interpolated."""
+
+    missing_shares: Sequence[float]  # Rising.
+    blends: Sequence[Blend]
+
+    def predict(
+        self, task: Task, outputs: Sequence[np.ndarray], missing: Float[np.ndarray, " row"]
+    ) -> np.ndarray:
+        weights = [np.interp(missing, self.missing_shares, one) for one in np.eye(len(self.blends))]
+        parts = zip(weights, self.blends, strict=True)
+        return np.sum(
+            [weight * blend.predict(task, outputs).T for weight, blend in parts if weight.any()], 0
+        ).T
 
 
 def choose(task: Task, outputs: Sequence[Outputs], validation: Table, at_most: int) -> list[int]:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from lsam.config import Choices
-from lsam.estimator.blend import Blend
+from lsam.estimator.blend import Calibration
 from lsam.model.network import BLOCK_ROWS, Network, Tree
 from lsam.model.scope import Scope, apply
 from lsam.model.shapes import pad, round_up
@@ -29,34 +29,37 @@ class Fitted:
 
     setting: Choices  # For the record: predictions depend on the other fields alone.
     network: Network
-    params: Tree  # Member first.
+    params: Tree  # Member first, as the constants are.
     constants: Tree
 
 
 @quick_jit(static_argnames=("network", "backend", "wanted"))
 def _apply(network: Network, backend: str, wanted: str, parts: Any, block: Any, subsets: Any) -> Array:
-    """One field of `Result` for a block of values and their mask, as setting x member x row x width."""
-    values, observed = block
+    """One field of `Result` for a block of rows, as setting x member x row x width."""
+    values, observed, reads_gaps = block
 
     def one(params: Tree, constants: Tree) -> Array:
         def run(rows: tuple[Array, Array]) -> Array:
-            return getattr(apply(network, Scope(params), constants, *rows, subsets), wanted)
+            return getattr(
+                apply(network, Scope(params, reads_gaps=reads_gaps), constants, *rows, subsets), wanted
+            )
 
         if subsets is None:
-            return run(block)
+            return run((values, observed))
         rows, together = (values[:, None], observed[:, None]), len(values) if backend == "gpu" else None
         return jax.lax.collapse(jax.lax.map(run, rows, batch_size=together), 0, 2)
 
-    # Settings take turns, which keeps the work in a CPU's cache; their members share the basis.
-    return jax.lax.map(lambda part: jax.vmap(one, in_axes=(0, None))(*part), parts)
+    # Settings take turns, which keeps the work in a CPU's cache.
+    return jax.lax.map(lambda part: jax.vmap(one)(*part), parts)
 
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
     parts: tuple[Fitted, ...]
     task: Task
-    blend: Blend
+    calibration: Calibration
     scores: dict[str, float]  # Of the blend, on rows held out from the members that predicted them.
+    blind: tuple[int, ...] = ()  # The features for which it must not count whether they were measured.
     backend: str = field(default_factory=jax.default_backend)  # The kind of device that blocks are sized for.
 
     def predict(self, table: Table) -> np.ndarray:
@@ -77,19 +80,25 @@ class Ensemble:
     def latent(self, table: Table) -> Float[np.ndarray, "row d"]:
         """The z of one member: those of different members lie in unrelated spaces."""
         part = self.leader
-        first = jax.device_put(stack([(jax.tree.map(lambda array: array[:1], part.params), part.constants)]))
+        first = jax.device_put(stack([jax.tree.map(lambda array: array[:1], (part.params, part.constants))]))
         blocks = [self._run(part.network, "z", first, table, rows, None) for rows in self._blocks(len(table))]
         return np.concatenate(blocks, axis=2)[0, 0, : len(table)]
 
     @property
     def leader(self) -> Fitted:
         """The setting with the largest share."""
-        return self.parts[self.blend.shares.argmax()]
+        return self.parts[self.calibration.blends[0].shares.argmax()]
+
+    @property
+    def adapts(self) -> bool:
+        return all(part.network.adapts for part in self.parts)
 
     def drop_probabilities(self, n_features: int) -> Float[np.ndarray, " feature"]:
         never = np.full((1, n_features), -np.inf)  # For a network without dropout.
         logits = [part.params.get("drop_logits", never)[:, :n_features] for part in self.parts]
-        return self.blend.shares @ [(1 / (1 + np.exp(-members))).mean(axis=0) for members in logits]
+        return self.calibration.blends[0].shares @ [
+            (1 / (1 + np.exp(-members))).mean(axis=0) for members in logits
+        ]
 
     @cached_property
     def _stacks(self) -> list[tuple[list[int], tuple[Tree, Tree]]]:
@@ -114,11 +123,16 @@ class Ensemble:
         for indices, parts in self._stacks:
             found = self._run(self.parts[indices[0]].network, "outputs", parts, table, rows, subsets)
             outputs.update(zip(indices, found[..., : len(self.task.base)], strict=True))
-        return self.blend.predict(self.task, [outputs[index] for index in sorted(outputs)])
+        observed = pad(table.observed[rows], rows.stop - rows.start, 0).astype(np.float32)
+        n_observed = observed.sum(axis=1) if subsets is None else (observed @ subsets.T).ravel()
+        ordered = [outputs[index] for index in sorted(outputs)]
+        return self.calibration.predict(self.task, ordered, 1 - n_observed / table.n_features)
 
     def _run(self, network: Network, wanted: str, parts: Any, table: Table, rows: slice, subsets: Any) -> Any:
         """One field of the networks' `Result`. Rows past the table's end are blank."""
         n_features, size = network.n_features, rows.stop - rows.start
         block = [pad(pad(array[rows], n_features), size, 0) for array in (table.values, table.observed)]
         subsets = None if subsets is None else pad(subsets, n_features)
+        block.append(reads_gaps := np.ones(n_features, bool))
+        reads_gaps[[*self.blind, *table.unavailable]] = False
         return np.asarray(_apply(network, self.backend, wanted, parts, block, subsets))

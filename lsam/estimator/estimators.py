@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from numbers import Integral
 from os import PathLike
@@ -18,6 +19,7 @@ from lsam.data.dataset import Dataset
 from lsam.data.options import ReadOptions
 from lsam.data.sources import Source, load_dataset
 from lsam.errors import InputError
+from lsam.estimator.drift import Drift
 from lsam.estimator.fitting import fit_predictor
 from lsam.estimator.predictor import Predictor
 from lsam.presets import Settings, resolve_settings
@@ -76,6 +78,16 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
         columns = y, self._task, roles["groups"], roles["times"], roles["sample_weight"]
         return load_dataset(Source(str(X), *columns, categorical=tuple(categorical), options=options))
 
+    def adapt(self, X: Any) -> Self:
+        """A copy for a site that measures other things than training did, from that site's unlabelled rows.
+
+        It finds the columns whose rate of gaps has moved, and the copy reads no meaning into whether those
+        were measured. Their names are its `adapted_features_`.
+        """
+        drift = Drift(self._fitted.schema)
+        drift.add(self._fitted.schema.encode(X))
+        return copy(self)._adopt(self._fitted.adapt(drift))
+
     def transform(self, X: Any) -> np.ndarray:
         """The latent z of each row, from the first member of the weightiest setting."""
         return self._fitted.ensemble.latent(self._fitted.schema.encode(X))
@@ -96,6 +108,7 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
         self.n_features_in_ = len(schema.columns)
         self._n_features_out = ensemble.leader.network.d_model
         self.validation_scores_ = ensemble.scores
+        self.adapted_features_ = [schema.features[index] for index in ensemble.blind]
         learned = dict(zip(schema.features, ensemble.drop_probabilities(len(schema.features)), strict=True))
         self.drop_probabilities_ = np.array([learned.get(column.name, 1.0) for column in schema.columns])
         self.__dict__.pop("feature_names_in_", None)
@@ -117,13 +130,13 @@ class LSAMClassifier(base.ClassifierMixin, _LSAM):
 
     Parameters
     ----------
-    preset : "default" or "paper"
-        A blend of several small networks, or the published network.
+    preset : "default", "best" or "paper"
+        A blend of small networks, a larger blend in up to five times as long, or the published network.
     settings : dict or list of dicts, optional
         A dict changes every setting of the preset, as `{"steps": 600}` does. A list gives the settings
         to train and blend, such as those that `lsam tune` found.
     n_folds : int, optional
-        Members per setting, each with its own held-out fold: 5, or 1 for the paper's preset.
+        Members per setting, each with its own validation fold: 7, fewer past 5,000 rows; 1 for the paper.
     categorical : list of names or positions, optional
         Columns of numbers that are codes. Text and declared categories need no mention.
     read_options : dict, optional

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lsam.data.schema import Schema
+from lsam.estimator.drift import MissingShift, moved_rates
 from lsam.estimator.labelled import encode_labelled, positive_class, predictor_of
 from lsam.estimator.predictor import Predictor
 from lsam.estimator.uncertainty import Estimate, bootstrap, effective_size, group_codes, mean_estimate
@@ -19,7 +20,6 @@ logger = logging.getLogger(__name__)
 
 MAX_BINS, ROWS_PER_BIN = 10, 30
 FEW_GROUPS = 20
-MIN_SHIFT, SHIFT_ERRORS = 0.05, 3.5  # A missing rate has moved if by this much, and by this many errors.
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,6 @@ class MissingBand:
     most: float
     n_rows: int
     scores: dict[str, float]
-
-
-@dataclass(frozen=True)
-class MissingShift:
-    column: str
-    in_training: float
-    now: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,15 +171,7 @@ def _bins(values: np.ndarray, edges: np.ndarray) -> list[np.ndarray]:
 
 
 def _shifts(schema: Schema, table: Table) -> list[MissingShift]:
-    then, now = np.array([column.missing_rate for column in schema.used]), table.missing_shares(0)
-    pooled, change = (then + now) / 2, np.abs(now - then)
-    errors = np.sqrt(pooled * (1 - pooled) / effective_size(table))
-    moved = change >= np.maximum(MIN_SHIFT, SHIFT_ERRORS * errors)
-    shifts = [
-        MissingShift(schema.features[at], float(then[at]), float(now[at]))
-        for at in np.argsort(-change, kind="stable")
-        if moved[at]
-    ]
+    shifts = moved_rates(schema, table.missing_shares(0), effective_size(table))
     if shifts:
         logger.warning(f"The missing rate has moved since training in {listing([s.column for s in shifts])}.")
     return shifts

@@ -1,6 +1,5 @@
 """The one fit, behind the estimators, `lsam fit` and `lsam tune`: encode a dataset, train and blend."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,14 +9,18 @@ import numpy as np
 from lsam.data.dataset import Dataset
 from lsam.data.encoding import encoded, fit_schema
 from lsam.data.schema import Schema
-from lsam.data.splits import blend_splits, count_members
+from lsam.data.splits import N_FOLDS, blend_splits, count_members, tenth_splits
 from lsam.errors import DivergedError
-from lsam.estimator.blend import Blend
+from lsam.estimator.blend import Blend, Calibration
 from lsam.estimator.ensemble import Ensemble, Fitted
 from lsam.estimator.predictor import Predictor
 from lsam.presets import Setting, Settings, resolve_settings
 from lsam.table import Table
+from lsam.tasks import fit_task
 from lsam.training.loop import State, Trainer, TrainingPlan
+from lsam.training.pool import Pool
+
+CALIBRATION_RATES = (0.0, 0.5, 0.85)  # A blend is fitted for validation rows that lose each share of cells.
 
 
 def fit_predictor(
@@ -42,9 +45,15 @@ def fit_predictor(
 def make_plans(
     table: Table, settings: Sequence[Setting], seed: int, n_folds: int | None = None
 ) -> list[TrainingPlan]:
-    n_members = count_members(len(table), n_folds, blends=any(s.training.calibrated for s in settings))
-    splits = zip(settings, blend_splits(table, len(settings), n_members, seed), strict=True)
-    return [TrainingPlan(s.network, s.training, *splits_and_seed, s.key()) for s, splits_and_seed in splits]
+    training = max((setting.training for setting in settings), key=lambda config: config.calibrated)
+    n_members = count_members(len(table), n_folds or training.count_members(len(table)), training.calibrated)
+    splits = blend_splits(table, len(settings), n_members, seed)
+    if training.calibrated and not n_folds and n_members < N_FOLDS:
+        tenths = tenth_splits(table, n_members, seed)
+        splits = [(tenths, plan_seed) for _, plan_seed in splits]
+    return [
+        TrainingPlan(s.network, s.training, *pair, s.key()) for s, pair in zip(settings, splits, strict=True)
+    ]
 
 
 def fit_ensemble(
@@ -60,34 +69,27 @@ def fit_ensemble(
     """`run` may wrap the loop, as checkpoints do. `on_progress` gets the share of the work done."""
     table, backend = table.weighted(), backend or jax.default_backend()
     plans = dict(zip(make_plans(table, settings, seed, n_folds), settings, strict=True))
-    progress, results = dict.fromkeys(plans, 0.0), dict[TrainingPlan, tuple[Fitted, np.ndarray]]()
-    # A GPU takes all plans of one shape at once. A CPU is no faster so, and would idle on stopped ones.
-    alike = defaultdict(list)
-    for plan in plans:
-        alike[plan.program(table, backend) if backend == "gpu" else plan].append(plan)
-    packs = list(alike.values())
-    while packs:
-        pack = packs.pop(0)
-        try:
-            trainer = Trainer(table, pack, backend=backend)
-            for state in run(trainer):
-                progress.update(zip(pack, (best.progress for best in state.best), strict=True))
-                on_progress(sum(progress.values()) / len(plans))
-        except jax.errors.JaxRuntimeError as error:
-            if "RESOURCE_EXHAUSTED" not in str(error) or len(pack) == 1:
-                raise
-            packs[:0] = pack[: len(pack) // 2], pack[len(pack) // 2 :]
-            continue
-        for plan, best, constants in zip(pack, state.best, trainer.constants, strict=True):
-            if np.isfinite(best.loss):
-                fitted = Fitted(plans[plan].flat(), trainer.program.network, best.params, constants)
-                results[plan] = fitted, best.outputs
-    if not results:
+    calibrated = any(setting.training.calibrated for setting in settings)
+    rates = CALIBRATION_RATES if calibrated else CALIBRATION_RATES[:1]
+    trained = Pool(table, list(plans), backend, run, on_progress, rates).train()
+    if not trained:
         raise DivergedError("Training diverged with every setting; lower learning_rate.")
-    parts, outputs = zip(*(results[plan] for plan in plans if plan in results), strict=True)
+    parts = tuple(Fitted(plans[one.plan].flat(), one.network, one.params, one.constants) for one in trained)
 
-    task, validation = trainer.task, table.without_features().take(plan.validation)
-    calibrated = any(plan.training.calibrated for plan in results)
-    blend = Blend.fit(task, outputs, validation) if calibrated else Blend.plain(task, len(parts))
-    predictions = blend.predict(task, [setting[None] for setting in outputs])
-    return Ensemble(parts, task, blend, task.scorer(predictions, validation.y)(validation.weights), backend)
+    task, validation = fit_task(table), table.without_features().take(trained[0].plan.validation)
+    blends, scores = [], []
+    for probes in zip(*(one.probes for one in trained), strict=True):
+        outputs, members = zip(*probes, strict=True)
+        blend = Blend.fit(task, outputs, validation) if calibrated else Blend.plain(task, len(parts))
+        predictions = blend.predict(task, [setting[None] for setting in outputs])
+        scores.append(task.scorer(predictions, validation.y)(validation.weights))
+        blends.append(blend.for_all_members(task, members) if calibrated else blend)
+    calibration = Calibration(_missing_shares(table, rates), blends)
+    return Ensemble(parts, task, calibration, scores[0], backend=backend)
+
+
+def _missing_shares(table: Table, rates: Sequence[float]) -> list[float]:
+    """Where each rate's blend applies. The first serves up to the emptiest tenth of training's own rows."""
+    missing = table.typical.missing_shares(1)
+    shares = [1 - (1 - missing.mean()) * (1 - rate) for rate in rates]
+    return [min(np.quantile(missing, 0.9), np.mean(shares[:2])), *shares[1:]]

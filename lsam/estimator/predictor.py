@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,12 +10,12 @@ import numpy as np
 
 from lsam import storage
 from lsam.config import MODEL_FILE
-from lsam.data.columns import IN_ORDER
 from lsam.data.schema import Schema
 from lsam.errors import InputError
-from lsam.estimator.blend import Blend
+from lsam.estimator.blend import Blend, Calibration
+from lsam.estimator.drift import Drift
 from lsam.estimator.ensemble import Ensemble, Fitted
-from lsam.model import pooling, transformer
+from lsam.estimator.migration import from_version_1
 from lsam.model.network import get_network
 from lsam.storage import local_output, localize
 from lsam.tasks import get_task
@@ -23,7 +23,7 @@ from lsam.training import archive
 
 FORMAT, VERSION = "lsam-model", 2
 WEIGHTS = "weights.zip"
-VERSION_1_NETWORKS: dict[str, Any] = {"default": pooling.Pooling, "paper": transformer.Transformer}
+MIN_ADAPTING_ROWS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +34,22 @@ class Predictor:
     roles: dict[str, str | None] = field(default_factory=dict)
     parameters: dict[str, Any] = field(default_factory=dict)  # Of an estimator that would fit this.
 
-    def predict(self, X: Any, *, first_row: int = 0) -> np.ndarray:
+    def predict(self, X: Any) -> np.ndarray:
         """Probabilities in the order of `schema.classes`, or outcomes."""
-        return self.ensemble.predict(self.schema.encode(X, rows=IN_ORDER[first_row:]))
+        return self.ensemble.predict(self.schema.encode(X))
+
+    def adapt(self, drift: Drift) -> Self:
+        """A copy for which it does not count whether the features with a moved rate of gaps were measured."""
+        if not self.ensemble.adapts:
+            raise InputError(
+                "This model has the paper's network or is from lsam 0.2.0, and cannot adapt; fit it again."
+            )
+        if drift.n_rows < MIN_ADAPTING_ROWS:
+            raise InputError(
+                f"It takes {MIN_ADAPTING_ROWS} rows to tell rates of gaps, and there are {drift.n_rows}."
+            )
+        moved = sorted(self.schema.features.index(shift.column) for shift in drift.moved_rates())
+        return replace(self, ensemble=replace(self.ensemble, blind=tuple(moved)))
 
     def save(self, path: str | Path) -> None:
         path, ensemble = check_destination(path), self.ensemble
@@ -51,7 +64,9 @@ class Predictor:
                 for part in ensemble.parts
             ],
             "link": _listed(ensemble.task),
-            "blend": _listed(ensemble.blend),
+            "missing_shares": list(map(float, ensemble.calibration.missing_shares)),
+            "blends": list(map(_listed, ensemble.calibration.blends)),
+            "blind": ensemble.blind,
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
             "schema": self.schema.to_json(),
         }
@@ -71,26 +86,20 @@ class Predictor:
             raise InputError(f"{path / WEIGHTS} is truncated, altered or another model's; copy it again.")
         arrays = archive.from_bytes(weights, str(path / WEIGHTS))
         if saved["version"] == 1:
-            saved = _from_version_1(saved)
+            from_version_1(saved, arrays)
         parts = tuple(_fitted(part, arrays[str(index)]) for index, part in enumerate(saved["parts"]))
         schema = Schema.from_json(saved["schema"])
-        task, blend = get_task(schema.task)(**_arrays(saved["link"])), Blend(**_arrays(saved["blend"]))
-        return cls(schema, Ensemble(parts, task, blend, saved["scores"]), saved["roles"], saved["parameters"])
+        task = get_task(schema.task)(**_arrays(saved["link"]))
+        calibration = Calibration(
+            saved["missing_shares"], [Blend(**_arrays(blend)) for blend in saved["blends"]]
+        )
+        ensemble = Ensemble(parts, task, calibration, saved["scores"], tuple(saved["blind"]))
+        return cls(schema, ensemble, saved["roles"], saved["parameters"])
 
 
 def _fitted(part: dict[str, Any], arrays: dict[str, Any]) -> Fitted:
     network = get_network(part["network"])(**part["fields"])
     return Fitted(part["setting"], network, arrays["weights"], arrays["constants"])
-
-
-def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 named a part's preset in place of its network, and gave all networks the same fields."""
-    for part in saved["parts"]:
-        sizes, network = part["architecture"], VERSION_1_NETWORKS[part["architecture"]["preset"]]
-        part["network"] = network.name
-        part["fields"] = {field.name: sizes[field.name] for field in fields(network) if field.name in sizes}
-    saved["blend"]["inverse_temperatures"] = saved["blend"].pop("sharpness")
-    return saved | {"link": saved["outcome"]}
 
 
 def check_destination(path: str | Path) -> Path:

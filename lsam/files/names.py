@@ -1,6 +1,7 @@
 """How columns are found by name."""
 
 import difflib
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -18,6 +19,19 @@ def listing(names: Sequence[object], limit: int = 8) -> str:
     """Names for a one-line message."""
     shown = ", ".join(repr(str(name)[:60]) for name in names[:limit])
     return shown + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+
+
+def is_nearly(name: str, other: str) -> bool:
+    """Whether one name looks like a misspelling of the other, or like it with words added, such as a unit."""
+    short, long = sorted((re.findall(r"[^\W_]+", text.casefold()) for text in (name, other)), key=len)
+    is_extended = bool(short) and short in (long[: len(short)], long[-len(short) :])
+    letters, other_letters = "".join(short), "".join(long)
+    is_transposed = (
+        len(letters) > 2 and letters[0] == other_letters[0] and sorted(letters) == sorted(other_letters)
+    )
+    return (
+        is_extended or is_transposed or difflib.SequenceMatcher(None, letters, other_letters).ratio() >= 0.8
+    )
 
 
 def match_columns(names: Sequence[str], wanted: Sequence[str]) -> list[int | None]:

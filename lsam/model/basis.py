@@ -17,6 +17,8 @@ N_SLOTS = 16
 N_RAMPS = N_SLOTS - 1
 CLIP = 3.0
 LEVEL_HEIGHT = 1.5
+STEP_HEIGHT, STEP_SLOPE = 2.5, 1e6
+STEP_SLOTS = (8, 5, 11, 3)  # The ramps that steps replace, in a feature that has no slot free.
 SLOT_FIELDS = ("low", "slope", "ramp", "line", "level", "offset")
 
 Basis = dict[str, np.ndarray]
@@ -58,6 +60,28 @@ def _fit_number(ordered: np.ndarray, height: float, overlap: int, slots: Basis) 
     slots["low"][ramps], slots["slope"][ramps] = low, 1 / np.maximum(high - low, 1e-30)
     slots["ramp"][ramps] = height
     slots["line"][0] = 1
+
+
+def with_steps(basis: Basis, table: Table, cuts: dict[int, list[float]]) -> Basis:
+    """A copy with a sharp step, of mean zero on `table`, at each feature's first few cut points."""
+    basis = basis | {name: basis[name].copy() for name in SLOT_FIELDS}
+    for index, points in cuts.items():
+        present, free = (
+            table.values[table.observed[:, index], index],
+            np.flatnonzero(basis["ramp"][index] == 0),
+        )
+        for slot, point in zip(
+            dict.fromkeys([*free[1:], *STEP_SLOTS]), points[: len(STEP_SLOTS)], strict=False
+        ):
+            offset = -STEP_HEIGHT * np.count_nonzero(present > point) / max(len(present), 1)
+            for name, value in {
+                "low": point,
+                "slope": STEP_SLOPE,
+                "ramp": STEP_HEIGHT,
+                "offset": offset,
+            }.items():
+                basis[name][index, slot] = value
+    return basis
 
 
 def expand(xp: ModuleType, basis: dict, values: Float[Any, "feature row"]) -> Float[Any, "feature slot row"]:

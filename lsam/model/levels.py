@@ -14,6 +14,7 @@ from lsam.model.basis import N_SLOTS
 from lsam.table import Table
 
 MIN_VALUES, MAX_VALUES = 2 * N_SLOTS, 256
+MIN_RARE_ROWS = 100  # With fewer rows, levels that have no slot of their own are left as one.
 MIN_ROWS, MIN_ROWS_PER_VALUE = 10_000, 100
 
 
@@ -22,7 +23,9 @@ def find_levels(table: Table) -> dict[int, np.ndarray]:
     found = {}
     for index, n_levels in enumerate(table.n_levels):
         if n_levels > N_SLOTS:
-            found[index] = np.arange(n_levels)
+            rare = np.count_nonzero(table.values[table.observed[:, index], index] >= N_SLOTS)
+            if rare >= min(MIN_RARE_ROWS, len(table) / 4):
+                found[index] = np.arange(n_levels)
         elif not n_levels and len(table) > MIN_ROWS:
             present = table.values[table.observed[:, index], index]
             distinct = np.unique(present)
@@ -47,11 +50,12 @@ def fit_lookup(table: Table, n_wide: int, n_features: int) -> dict[str, np.ndarr
     return lookup
 
 
-def look_up(
-    xp: ModuleType, slots: Float[Any, "level slot"], lookup: dict, values: Float[Any, "feature row"]
-) -> Float[Any, "feature slot row"]:
-    wide, cuts = values[lookup["wide"].argmax(axis=1)], lookup["wide_cuts"]
-    ranks = (wide[:, None, :] > cuts[:, :, None]).sum(axis=1)
+def add_levels(xp: ModuleType, basis: Any, slots: Float[Any, "level slot"], lookup: dict, values: Any) -> Any:
+    """Add each value's learned slots to `basis`, which is feature x slot x row."""
+    features, cuts = lookup["wide"].argmax(axis=1), lookup["wide_cuts"]
+    wide, ranks = values[features], xp.zeros((len(features), values.shape[1]), xp.int32)
+    for half in reversed([2**bit for bit in range(MAX_VALUES.bit_length() - 1)]):  # A binary search.
+        ranks += half * (wide > xp.take_along_axis(cuts, ranks + half - 1, 1, mode="promise_in_bounds"))
     codes = xp.where(xp.isinf(cuts[:, :1]), wide.astype(xp.int32), ranks)
-    found = slots.at[lookup["wide_starts"][:, None] + codes].get(mode="clip")
-    return xp.einsum("wf,wrs->fsr", lookup["wide"], found)
+    found = slots.at[lookup["wide_starts"][:, None] + codes].get(mode="clip").mT
+    return basis.at[features].add(found * lookup["wide"].max(axis=1)[:, None, None], mode="promise_in_bounds")

@@ -9,6 +9,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
+import numpy as np
+
 from lsam.config import Config, limited
 from lsam.errors import InputError
 from lsam.table import Table
@@ -32,6 +34,7 @@ class Initializer:
     role: Role
     std: float
     mean: float
+    is_kernel: bool  # Of a hidden layer or an embedding, as out x in: what Muon trains.
 
 
 class Result(NamedTuple):
@@ -52,6 +55,7 @@ class Network(ABC):
     n_features: int = 0  # Rows are padded to this many features, and outputs cut down to the task's.
     n_outputs: int = 0
     d_model: int = 0
+    adapts: bool = False  # Whether `Scope.reads_gaps` makes it blind to whether a feature was measured.
 
     @abstractmethod
     def __call__(self, nn: Scope, constants: Tree, values: Array, observed: Array) -> Result:
@@ -74,6 +78,10 @@ class Network(ABC):
 class NetworkConfig(Config, ABC):
     """A network's settings. Those that reach it as constants can differ within one compiled program."""
 
+    revision: ClassVar[int] = (
+        1  # Raise it when a setting comes to train another model, to rename its records.
+    )
+
     d_model: int = limited(64, above=0)
 
     @abstractmethod
@@ -82,6 +90,10 @@ class NetworkConfig(Config, ABC):
     def constants(self, table: Table, network: Any) -> Tree:
         """The arrays that the network needs beside its parameters, such as statistics of the features."""
         return {}
+
+    def member_constants(self, constants: Tree, table: Table, rows: np.ndarray) -> Tree:
+        """The constants of a member that trains on `rows`. Only here may they depend on the labels."""
+        return constants
 
     def initializer(self, default: Initializer) -> Initializer:
         return default

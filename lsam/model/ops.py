@@ -1,6 +1,6 @@
 """The JAX operations that networks use beside `jax.numpy`, in the forms that XLA runs fastest."""
 
-from functools import partial
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,15 @@ from jaxtyping import Array, Float
 sigmoid, silu, selu, gelu, relu = jax.nn.sigmoid, jax.nn.silu, jax.nn.selu, jax.nn.gelu, jax.nn.relu
 softmax, stop_gradient = jax.nn.softmax, jax.lax.stop_gradient
 uniform = partial(jax.random.uniform, minval=1e-6, maxval=1 - 1e-6)
+
+
+def hashed_uniform(key: Array, shape: tuple[int, int]) -> Array:
+    """Draws in (0, 1), from MurmurHash3's finaliser over a counter. On a CPU, Threefry is far slower."""
+    start, salt = jax.random.key_data(key)
+    bits = (jnp.arange(shape[0] * shape[1], dtype=jnp.uint32) + start).reshape(shape)
+    bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B) ^ salt
+    bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
+    return (((bits ^ (bits >> 16)) >> 9) + 0.5) * 2.0**-23
 
 
 def transposed(x: Array) -> Array:
@@ -65,3 +74,18 @@ def _divide_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array
 
 
 divide.defvjp(lambda x, by: (quotient := x * (1 / by), (quotient, by)), _divide_backward)
+
+
+@jax.custom_vjp
+def weigh(basis: Float[Array, "feature slot row"], weights: Float[Array, "feature row"]) -> Array:
+    """A product whose backward pass adds up the slots one by one, which a CPU does faster than a sum."""
+    return basis * weights[:, None]
+
+
+def _weigh_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    (basis, weights), gradient = saved, jax.lax.optimization_barrier(gradient)
+    by_slot = map(jnp.multiply, jnp.unstack(gradient, axis=1), jnp.unstack(basis, axis=1))
+    return gradient * weights[:, None], reduce(jnp.add, by_slot)
+
+
+weigh.defvjp(lambda basis, weights: (basis * weights[:, None], (basis, weights)), _weigh_backward)

@@ -7,16 +7,17 @@ matrix product, and no row x feature x width array ever exists.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from lsam.config import limited
 from lsam.model import dropout
-from lsam.model.basis import N_SLOTS, expand, fit_basis
-from lsam.model.levels import find_levels, fit_lookup, look_up
+from lsam.model.basis import N_SLOTS, expand, fit_basis, with_steps
+from lsam.model.levels import add_levels, find_levels, fit_lookup
 from lsam.model.network import BLOCK_ROWS, Initializer, Network, Result, Role, Tree, register_network
 from lsam.model.shapes import pad, round_up
+from lsam.model.supervised import find_cuts, gap_evidence
 from lsam.table import Table
 
 if TYPE_CHECKING:
@@ -26,55 +27,87 @@ if TYPE_CHECKING:
 
 PRIOR_STRENGTH = 0.003
 UNIT_WEIGHT = float(np.log(np.e - 1))  # The score at which softplus is 1.
-THINNED = 0.06
+FLAG_GAINS, EVIDENCE_PER_GAIN = (0.7, 3.0), 4.0  # The least and the most; and in standard errors.
+CONTEXT_RANK, CONTEXT_GAIN = 16, 6.0  # Of the query that comes from a row's pattern.
+USUAL_KEEP = 0.6  # Centres that pattern.
+D_MODEL = 32
 FAST_RATE = 0.01  # For the queries and the drop logits.
-LONG_FIT_ROWS = 10_000  # Past this, padding costs a fit more than a compile of its own.
+LONG_FIT_ROWS = 10_000  # Past this, the network is wider, and padding would cost more than a compile.
 GPU_BLOCK_CELLS = 2**18
+NUMBERS: tuple[str, ...] = ("attention", "normalisation", "drop_prior", "reconstruction", "sparsity")
+NUMBERS += ("extra_gaps", "thinning", "gap_skew")
+
+
+class Pattern(NamedTuple):
+    """Each cell's state, as feature x row. A cell that is not available is 0 in both `kept` and `gaps`."""
+
+    kept: Array  # The weight of its value.
+    gaps: Array  # The weight of the fact that it is a gap.
+    measured: Array  # 0 for a feature of which it must not count that it was measured.
+    subsets: Array | None  # Feature x subset, for one row.
 
 
 @dataclass(frozen=True, kw_only=True)
 class PoolingConfig(dropout.DropoutConfig):
     """docs/model.md explains each setting."""
 
-    n_layers: int = 1
+    revision = 2
+
+    d_model: int = 0  # 0 follows the size of the table.
+    n_layers: int = 2
     n_rounds: int = limited(1, above=0)
     precision: str = limited("auto", choices=("auto", "float32", "bfloat16"))
-    scale_rate: float = 0.1
-    gain: float = limited(6.0, above=0)
-    init_scale: float = 0.3
-    attention: float = 1.0
+    scale_rate: float = 0.12
+    gain: float = limited(10.0, above=0)
+    init_scale: float = 0.2
+    attention: float = 0.8
+    normalisation: float = limited(0.0, most=1)
+    extra_gaps: float = limited(0.35, most=1)
+    thinning: float = limited(0.1, most=1)
+    gap_skew: float = limited(1.5, above=0)
     reconstruction: float = 1.0
     sparsity: float = 0.0
     missing_flags: bool = True
-    ramp_height: float = 0.9
+    ramp_height: float = 0.55
     ramp_overlap: int = 0
+    cuts: bool = True
 
     def build(self, table: Table, n_outputs: int) -> Pooling:
-        wide = [len(levels) for levels in find_levels(table).values()]
+        wide, is_long = [len(levels) for levels in find_levels(table).values()], len(table) > LONG_FIT_ROWS
+        d_model = self.d_model or (2 * D_MODEL if is_long else D_MODEL)
         return Pooling(
-            n_features=round_up(table.n_features, 16 if len(table) <= LONG_FIT_ROWS else 4),
-            n_outputs=round_up(n_outputs, 16) if n_outputs > 1 else 1,
-            d_model=self.d_model,
+            n_features=round_up(table.n_features, 4 if is_long else 16),
+            n_outputs=round_up(n_outputs, 32) if n_outputs > 1 else 1,
+            d_model=d_model,
+            d_hidden=2 * d_model,
             n_layers=self.n_layers,
             n_rounds=self.n_rounds,
+            adapts=True,
             n_wide=round_up(len(wide), 4),
             n_wide_levels=round_up(sum(wide), 256),
         )
 
     def constants(self, table: Table, network: Pooling) -> Tree:
         n_empty = np.count_nonzero(~table.observed.any(axis=1))
-        settings = ("attention", "drop_prior", "reconstruction", "sparsity")
-        numbers = {name: getattr(self, name) for name in settings}
-        numbers |= {
+        numbers = {name: getattr(self, name) for name in NUMBERS} | {
             "gain": self.gain / np.sqrt(table.n_features),
             "flags": self.missing_flags,
             "flags_alone": n_empty >= 5,  # With no such rows to learn from, an empty row says nothing.
             "is_feature": pad(np.ones(table.n_features), network.n_features),
+            "has_gaps": pad(table.missing_shares(0) > 0, network.n_features),
         }
         constants = {name: np.asarray(value, np.float32) for name, value in numbers.items()}
         if network.n_wide:
             constants |= fit_lookup(table, network.n_wide, network.n_features)
         return constants | fit_basis(table, network.n_features, self.ramp_height, self.ramp_overlap)
+
+    def member_constants(self, constants: Tree, table: Table, rows: np.ndarray) -> Tree:
+        """Flags that clearly tell of the outcome get a larger gain, or the values would learn to stand in."""
+        gains = np.clip(gap_evidence(table, rows) / EVIDENCE_PER_GAIN, *FLAG_GAINS).astype(np.float32)
+        constants = constants | {"flag_gain": pad(gains, len(constants["has_gaps"]))}
+        if not (self.cuts and self.ramp_height) or all(table.n_levels):
+            return constants
+        return with_steps(constants, table.typical, find_cuts(table, rows))
 
     def initializer(self, default: Initializer) -> Initializer:
         scale = self.init_scale if default.role == "embedding" else 1
@@ -87,7 +120,8 @@ class PoolingConfig(dropout.DropoutConfig):
         return self.precision.replace("auto", "bfloat16" if backend == "gpu" else "float32")
 
     def count_products(self, n_features: int) -> float:
-        return self.d_model * (self.n_rounds * N_SLOTS * (n_features + 8) + self.n_layers * self.d_model)
+        d = self.d_model or D_MODEL
+        return d * (self.n_rounds * N_SLOTS * (n_features + 16) + 4 * self.n_layers * d)
 
 
 @register_network
@@ -95,6 +129,7 @@ class PoolingConfig(dropout.DropoutConfig):
 class Pooling(Network):
     name = "pooling"
 
+    d_hidden: int
     n_layers: int
     n_rounds: int
     n_wide: int  # Features that have a learned row for each level.
@@ -103,73 +138,82 @@ class Pooling(Network):
     def __call__(self, nn: Scope, constants: Tree, values: Array, observed: Array) -> Result:
         return self.subsets(nn, constants, values, observed, None)
 
-    def subsets(
-        self, nn: Scope, constants: Tree, values: Array, observed: Array, subsets: Array | None
-    ) -> Result:
+    def subsets(self, nn: Scope, constants: Tree, values: Array, observed: Array, subsets: Any) -> Result:
         """A value outside a subset is hidden as by dropout: it is neither a value nor a gap."""
+        xp, values, observed = nn.xp, values.T, observed.T
         drop_logits = nn.param("drop_logits", (self.n_features,), "drop")
-        if nn.key is not None:
-            keep = dropout.sample_keep(nn, drop_logits, len(values), THINNED)
-        else:  # The paper turns dropout off. We keep its expectation, since that differs between features.
-            keep = nn.xp.broadcast_to(nn.ops.sigmoid(-drop_logits)[:, None], values.T.shape)
-        shown = None if subsets is None else subsets.T.astype(float)
-        z, hidden, penalty = self._encode(nn.child("encoder"), constants, values.T, observed.T, keep, shown)
+        if nn.key is None:  # The paper turns dropout off. We keep its expectation, which differs by feature.
+            shown, keep = observed, nn.ops.sigmoid(-drop_logits)[:, None]
+            flags = (constants["flags"] * constants["is_feature"] * nn.reads_gaps)[:, None]
+        else:  # Even a model that will ignore the flags trains with them, or its values would stand in.
+            shown, keep = dropout.sample_pattern(nn, constants, drop_logits, observed)
+            flags = constants["is_feature"][:, None]
+        kept, gaps = xp.where(shown, keep, 0), xp.where(shown, 0, keep) * flags
+        measured = xp.where(constants["has_gaps"][:, None], flags, 1)
+        subsets = None if subsets is None else subsets.T.astype(float)
+
+        encoder = nn.child("encoder")
+        basis = expand(xp, constants, values)
+        z, sparsity = self._pool(encoder, constants, basis, values, Pattern(kept, gaps, measured, subsets))
+        hidden = nn.ops.silu(z)
+        for index in range(self.n_layers):
+            hidden = nn.ops.silu(encoder.dense(f"hidden{index}", hidden, self.d_hidden, 1))
+
+        # A side task: recover the values that were hidden. They never become inputs.
+        decoder = encoder.param("decoder", (self.n_features, len(hidden)), "embedding")
+        errors = (nn.ops.matmul(decoder, hidden) - basis[:, 0]) ** 2
+        errors *= xp.where(observed, nn.ops.stop_gradient(1 - kept), 0)
+        penalty = constants["reconstruction"] * 5 * errors.mean(axis=1).sum() / constants["is_feature"].sum()
         penalty += PRIOR_STRENGTH * dropout.cross_entropy(nn, constants["drop_prior"], drop_logits).sum()
-        return Result(nn.dense("head", hidden, self.n_outputs, 0.1).T, z.T, penalty)
+        return Result(nn.dense("head", hidden, self.n_outputs, 0.1).T, z.T, penalty + sparsity)
 
     def block_rows(self, backend: str, of_subsets: bool = False) -> int:
         """A subset costs a fraction of a row, and each block embeds its rows anew."""
         n_rows = max(BLOCK_ROWS, GPU_BLOCK_CELLS // self.n_features) if backend == "gpu" else BLOCK_ROWS
         return 4 * n_rows if of_subsets else n_rows
 
-    def _encode(
-        self, nn: Scope, constants: Tree, values: Array, observed: Array, keep: Array, subsets: Array | None
-    ) -> tuple[Float[Array, "d row"], Float[Array, "d row"], Float[Array, ""]]:
-        """From arrays of feature x row: the latent z, the last hidden layer, and the penalty on the loss."""
-        xp, ops, (n_features, n_rows) = nn.xp, nn.ops, values.shape
-        d_model, n_real, slots = self.d_model, constants["is_feature"].sum(), (n_features, N_SLOTS)
-
-        basis = expand(xp, constants, values)
-        target = basis[:, 0]
+    def _pool(
+        self, nn: Scope, constants: Tree, basis: Array, values: Array, pattern: Pattern
+    ) -> tuple[Array, Array]:
+        """The latent z, as d x row, and the penalty on the scales of the basis."""
+        xp, ops, n_features, d_model = nn.xp, nn.ops, self.n_features, self.d_model
+        (kept, gaps, measured, subsets), slots = pattern, (n_features, N_SLOTS)
+        if subsets is not None:
+            kept, gaps = kept * subsets, gaps * subsets
         if self.n_wide:
             slots_by_level = nn.param("levels", (self.n_wide_levels, N_SLOTS), "embedding")
-            basis += look_up(xp, slots_by_level, constants, values)
+            basis = add_levels(xp, basis, slots_by_level, constants, values)
         # Learned at a high rate beside decaying kernels, this picks the functions that matter.
         scale = nn.param("scale", slots, "scale", mean=1)
 
         def pool(index: int, weights: Array) -> Float[Array, "d row"]:
-            kernel = nn.param(f"values{index}", (d_model, scale.size), "embedding", 0.3) * scale.ravel()
+            kernel = nn.param(f"values{index}", (d_model, scale.size), "embedding", 0.3, is_kernel=True)
+            kernel *= scale.ravel()
             if subsets is not None:  # Each feature adds a term, so all subsets of the row take one product.
                 return ops.matmul((kernel * basis.ravel()).reshape(-1, *slots).sum(axis=2), weights)
-            weighted = (basis * weights[:, None]).reshape(scale.size, -1)
+            weighted = ops.weigh(basis, weights).reshape(scale.size, -1)
             return ops.matmul(kernel.astype(nn.dtype), weighted.astype(nn.dtype))
 
         # One query for all rows: its product with the key projection is learned as one vector.
         scores = xp.einsum("fs,fsr->fr", scale * nn.param("query", slots, "query"), basis)
         scores = constants["attention"] * scores + nn.param("score", (n_features, 1), "query")
-        weights = xp.where(observed, keep, 0) * ops.softplus(scores + UNIT_WEIGHT)
-        absent = xp.where(observed, 0, keep) * constants["flags"] * constants["is_feature"][:, None]
-        has_values = observed.any(axis=0)
-        if subsets is not None:
-            weights, absent, has_values = weights * subsets, absent * subsets, observed[:, 0] @ subsets > 0
+        # Another comes from which values the row has, so that a feature can stand in for one that is gone.
+        context = nn.param("context", (CONTEXT_RANK, n_features), "query", n_features**-0.5)
+        context = ops.matmul(context, kept - USUAL_KEEP * constants["is_feature"][:, None])
+        context_keys = nn.param("context_keys", (n_features, CONTEXT_RANK), "query")
+        scores += CONTEXT_GAIN * ops.matmul(context_keys, context)
+        weights = kept * ops.softplus(scores + UNIT_WEIGHT)
+
         presence = nn.param("presence", (d_model, 2 * n_features), "embedding")
-        pooled = pool(0, weights) + ops.matmul(presence, xp.concatenate([weights, absent]))
+        flags = xp.concatenate([weights * measured, gaps]) * xp.tile(constants["flag_gain"], 2)[:, None]
         # The 1 is attention paid to nothing, which lets a row with few features stay near the empty one.
-        share = constants["gain"] * (n_real + 1) / (weights.sum(axis=0) + 1)
-        share *= xp.maximum(has_values, constants["flags_alone"])
-        z = share * pooled + nn.param("empty", (d_model, 1), "bias")
+        share = (constants["is_feature"].sum() + 1) / (weights.sum(axis=0) + 1)
+        share **= constants["normalisation"]
+        share *= constants["gain"] * xp.maximum(kept.max(axis=0) > 0, constants["flags_alone"])
+        z = share * (pool(0, weights) + ops.matmul(presence, flags)) + nn.param("empty", (d_model, 1), "bias")
 
         for index in range(1, self.n_rounds):
             # Now the query is the row's z, and each feature has a learned key.
             keys = nn.param(f"keys{index}", (n_features, d_model), "embedding", d_model**-0.5)
             z += share * pool(index, weights * 2 * ops.sigmoid(ops.matmul(keys, ops.silu(z))))
-
-        hidden = ops.silu(z)
-        for index in range(self.n_layers):
-            hidden = ops.silu(nn.dense(f"hidden{index}", hidden, d_model, 1))
-
-        # A side task: recover the values that dropout hid. They never become inputs.
-        errors = ops.matmul(nn.param("decoder", (n_features, d_model), "embedding"), hidden) - target
-        dropped = xp.where(observed, ops.stop_gradient(1 - keep), 0)
-        penalty = constants["reconstruction"] * 5 * (dropped * errors**2).sum() / (n_rows * n_real)
-        return z, hidden, penalty + constants["sparsity"] * xp.abs(scale).sum()
+        return z, constants["sparsity"] * xp.abs(scale).sum()

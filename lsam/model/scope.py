@@ -21,6 +21,7 @@ class Scope:
     params: Tree
     key: PRNGKeyArray | None = None  # In training.
     dtype: str = "float32"  # Of the inputs to the largest matrix products.
+    reads_gaps: Any = True  # For each feature, whether it means anything that a value is there or is not.
     is_declaring: bool = False  # Then `params` is filled with an `Initializer` for each one asked for.
 
     xp, ops = jnp, ops
@@ -28,17 +29,25 @@ class Scope:
     def child(self, name: str) -> Self:
         return replace(self, params=self.params.setdefault(name, {}))
 
-    def param(self, name: str, shape: tuple[int, ...], role: Role, std: float = 0, mean: float = 0) -> Array:
+    def param(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        role: Role,
+        std: float = 0,
+        mean: float = 0,
+        is_kernel: bool = False,
+    ) -> Array:
         if not self.is_declaring:
             return self.params[name]
-        self.params[name] = Initializer(shape, role, std, mean)
+        self.params[name] = Initializer(shape, role, std, mean, is_kernel)
         return jnp.zeros(shape)
 
     def dense(
         self, name: str, x: Float[Array, "d row"], d_out: int, gain: float
     ) -> Float[Array, "d_out row"]:
         """A linear layer whose kernel starts with a variance of `gain` over the fan-in."""
-        kernel = self.param(name, (d_out, len(x)), "head", (gain / len(x)) ** 0.5)
+        kernel = self.param(name, (d_out, len(x)), "head", (gain / len(x)) ** 0.5, is_kernel=name != "head")
         return ops.matmul(kernel, x) + self.param(f"{name}_bias", (d_out, 1), "bias")
 
     def sigmoid_head(self, x: Float[Array, "d row"], gain: float) -> Float[Array, "2 row"]:

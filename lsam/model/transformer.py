@@ -43,8 +43,11 @@ class Transformer(Network):
         xp, activation = nn.xp, getattr(nn.ops, self.activation)
         (n_rows, n_features), d = values.shape, self.d_model
         drop_logits, encoder = nn.param("drop_logits", (n_features,), "drop"), nn.child("encoder")
-        keep = 1.0 if nn.key is None else dropout.sample_keep(nn, drop_logits, n_rows).T
-        keep = xp.where(observed, keep, 0)
+        keep = observed.astype(float)
+        if nn.key is not None:
+            keep *= dropout.sample_keep(
+                nn, drop_logits, nn.ops.uniform(nn.key, (n_features + 1, n_rows))[1:]
+            ).T
 
         x = ((values.T - constants["mean"][:, None]) / constants["std"][:, None])[:, :, None]
         for index in range(self.n_embedding_layers):

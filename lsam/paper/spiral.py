@@ -9,7 +9,7 @@ import numpy as np
 from lsam import storage
 from lsam.config import CHECKPOINT_SECONDS, REVISION
 from lsam.errors import DivergedError
-from lsam.estimator.blend import Blend
+from lsam.estimator.blend import Blend, Calibration
 from lsam.estimator.ensemble import Ensemble, Fitted
 from lsam.model.transformer import Transformer, TransformerConfig
 from lsam.paper.compositions import CompositionsConfig
@@ -17,6 +17,7 @@ from lsam.presets import PRESETS, Setting
 from lsam.study.records import Record, Records
 from lsam.table import Split, Table
 from lsam.training.checkpoints import Checkpoints
+from lsam.training.devices import stack
 from lsam.training.loop import Trainer, TrainingPlan
 
 N_ROWS = 4096
@@ -116,8 +117,8 @@ def _train(
     for rows, best, constants in zip(blocks, state.best, trainer.constants, strict=True):
         if not np.isfinite(best.loss):
             raise DivergedError(f"A repeat of the spiral's {experiment.model} diverged; try another seed.")
-        fitted = Fitted(setting.flat(), trainer.program.network, best.params, constants)
-        model = Ensemble((fitted,), trainer.task, Blend.plain(trainer.task, 1), {})
+        fitted = Fitted(setting.flat(), trainer.program.network, best.params, stack([constants]))
+        model = Ensemble((fitted,), trainer.task, Calibration([0], [Blend.plain(trainer.task, 1)]), {})
         yield measure(model, table.take(rows)) | {"steps": best.step}
 
 

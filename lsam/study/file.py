@@ -72,7 +72,7 @@ class Study(_Section):
     seed: int = Field(0, ge=0)
     gap_rate: list[Share] = Field([GAP_RATE], min_length=1)
     column_share: list[Share] = Field([COLUMN_SHARE], min_length=1)
-    corrupt: Literal["all", "train"] = "all"
+    corrupt: Literal["all", "train", "test"] = "all"
     gaps_in: Literal["complete", "all"] = "complete"
     balance: bool = False
     search_each_condition: bool = False

@@ -102,13 +102,13 @@ class Folds:
         dataset = self.dataset(fold.table)
         split = outer_splits(dataset, fold.n_folds, fold.seed)[fold.index] if fold.n_folds else None
         train = split.train if split else None
+        sides = {"train": train} | ({"test": split.validation} if split else {})
         gaps: Record = {"rate": fold.gap_rate, "column_share": fold.column_share, "seed": fold.seed}
-        if fold.corrupt == "train":
-            dataset, achieved = with_gaps(dataset, fold.missingness, only_rows=train, **gaps)
+        if fold.corrupt != "all":
+            dataset, achieved = with_gaps(dataset, fold.missingness, only_rows=sides[fold.corrupt], **gaps)
         else:
             dataset, achieved = self._with_gaps(dataset, fold.missingness, **gaps)
         schema = fit_schema(dataset, train)
-        sides = {"train": train} | ({"test": split.validation} if split else {})
         with tempfile.TemporaryDirectory() as scratch:
             for side, rows in sides.items():
                 write_shards(encode_batches(dataset, schema, rows), Path(scratch, side))

@@ -3,6 +3,7 @@
 import io
 import logging
 import tempfile
+import threading
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ import numpy as np
 
 from lsam.errors import InputError, StorageError
 
+_lock = threading.Lock()  # Loops in several threads save their checkpoints in turn.
+
 
 @contextmanager
 def _orbax() -> Iterator[Any]:
@@ -22,7 +25,8 @@ def _orbax() -> Iterator[Any]:
     try:
         import orbax.checkpoint
 
-        yield orbax.checkpoint
+        with _lock:
+            yield orbax.checkpoint
     finally:
         logging.root.removeHandler(handler)
 

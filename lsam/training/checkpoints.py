@@ -34,14 +34,14 @@ class Checkpoints:
         self.store, self.job, self.interval, self.deadline = store, job, interval, deadline
         self.names: set[str] = set()  # To delete once the job's result is stored.
         self.resumed_steps = 0
-        self._last = time.monotonic()
+        self._saved_at = time.monotonic()
 
     def run(self, trainer: Trainer) -> Iterator[State]:
         from lsam.training import archive
 
         plans = [(plan.key, plan.seed) for plan in trainer.plans]
         name = f"{FOLDER}/{self.job}-{storage.digest(plans)}.v{VERSION}.zip"
-        start = trainer.start()
+        start, saved_at = trainer.start(), self._saved_at
         if (saved := self.store.read(name)) is not None:
             self.names.add(name)
             try:
@@ -53,10 +53,10 @@ class Checkpoints:
                 yield start
         for state in trainer.run(start):
             late, finished = time.time() > self.deadline, all(best.progress == 1 for best in state.best)
-            if late or time.monotonic() - self._last >= self.interval or (finished and name in self.names):
+            if late or time.monotonic() - saved_at >= self.interval or (finished and name in self.names):
                 self.store.write(name, archive.to_bytes(_to_tree(trainer.on_host(state))))
                 self.names.add(name)
-                self._last = time.monotonic()
+                self._saved_at = saved_at = time.monotonic()
             if late and not finished:
                 raise OutOfTime
             yield state

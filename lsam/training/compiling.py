@@ -11,6 +11,7 @@ from jax.experimental.compilation_cache import compilation_cache
 
 MAX_CACHE_BYTES = 2**30
 MAX_LOADED_PROGRAMS = 32
+CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
 
 _loaded: set[Hashable] = set()
 
@@ -22,7 +23,7 @@ def quick_jit(**options: Any) -> Callable[[Callable], Callable]:
         @cache
         def compiled() -> Callable:  # On first use, so that an import does not start JAX's backend.
             keep_compiled_programs()
-            effort = {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else None
+            effort = CPU_OPTIONS if jax.default_backend() == "cpu" else None
             return jax.jit(function, compiler_options=effort, **options)
 
         return wraps(function)(lambda *args: compiled()(*args))

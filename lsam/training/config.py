@@ -6,19 +6,21 @@ from typing import Literal
 
 from lsam.config import Config, fixed, limited
 
-OPTIMIZERS = ("adam", "adabelief", "sgd")
+OPTIMIZERS = ("muon", "adam", "adabelief", "sgd")
+
+PLATEAU_ROWS, PLATEAU = 15_000, 0.002  # On a larger table, a check that gains less than this is the last.
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig(Config):
     """docs/model.md explains each setting. The fixed fields differ only between presets."""
 
-    optimizer: str = limited("adam", choices=OPTIMIZERS)
+    optimizer: str = limited("muon", choices=OPTIMIZERS)
     batch_size: int = 0  # 0 follows the size of the table.
-    steps: int = limited(350, above=0)
-    learning_rate: float = limited(0.012, above=0)
-    weight_decay: float = 0.7
-    head_decay: float = 0.3
+    steps: int = limited(480, above=0)
+    learning_rate: float = limited(0.013, above=0)
+    weight_decay: float = 0.5
+    head_decay: float = 0.25
     averaging: float = 0.15
 
     budget_rule: Literal["scaled", "epochs", "exact"] = fixed("scaled")
@@ -32,7 +34,7 @@ class TrainConfig(Config):
     calibrated: bool = fixed(True)  # Whether members are trained on several folds, blended and calibrated.
 
     def batch(self, n_rows: int) -> int:
-        return self.batch_size or (128 if n_rows <= 20_000 else 256 if n_rows <= 200_000 else 512)
+        return self.batch_size or (128 if n_rows <= 100_000 else 256 if n_rows <= 200_000 else 512)
 
     def budget(self, n_rows: int, n_features: int) -> int:
         """The most steps to take on a table of this size."""
@@ -40,8 +42,8 @@ class TrainConfig(Config):
             return self.steps
         if self.budget_rule == "epochs":  # 5,000 steps or 50 epochs of 80% of the rows, whichever is longer.
             return max(self.steps, round(self.steps / 100 * 0.8 * n_rows / self.batch(n_rows)))
-        # `steps` is for 1,000 rows. A step on a wide table costs more, and also moves more parameters.
-        narrowing = min(max(math.sqrt(64 / n_features), 1 / 3), 1)
+        # `steps` is for 1,000 rows of 32 features. A wider table's step costs more, and moves more.
+        narrowing = min(max(math.sqrt(32 / n_features), 1 / 4), 1.5)
         return math.ceil(self.steps * narrowing * (max(n_rows, 100) / 1000) ** 0.55)
 
     def decays(self, n_rows: int) -> dict[str, float]:
@@ -49,7 +51,16 @@ class TrainConfig(Config):
         decay = self.weight_decay * min(1, self.full_decay_rows / n_rows) ** 0.5
         return {"embedding": decay, "head": decay * self.head_decay, "query": decay}
 
-    def has_stalled(self, step: int, loss: float, best_step: int, best_loss: float, budget: int) -> bool:
+    def count_members(self, n_rows: int) -> int:
+        """How many members a setting has by default. More rows leave less for averaging to gain."""
+        return 1 if not self.calibrated or n_rows > 15_000 else 2 if n_rows > 5_000 else 7
+
+    def has_stalled(self, used: float, loss: float, best_used: float, best_loss: float, n_rows: int) -> bool:
+        """Whether to stop at a `loss` on a table of `n_rows`, given the best check before this one.
+
+        `used` and `best_used` are shares of the budget.
+        """
         if self.stopping == "patience":
-            return step - best_step > budget / 6
-        return step >= 2.5 * best_step and loss > 1.02 * best_loss
+            return loss >= best_loss and used - best_used > 1 / 6 + 1e-9
+        is_flat = n_rows > PLATEAU_ROWS and used >= 1 / 3 and loss > (1 - PLATEAU) * best_loss
+        return is_flat or (used >= 2.5 * best_used and loss > 1.02 * best_loss)

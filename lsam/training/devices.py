@@ -43,6 +43,11 @@ def to_host(tree: Any, members: slice) -> Any:
     return jax.tree.map(lambda array: np.array(np.asarray(array)[members]), tree)
 
 
+def count_threads() -> int:
+    """How many loops a CPU can run at once: its cores, or the number that XLA has been given."""
+    return int(os.environ.get("PJRT_NPROC") or joblib.cpu_count())
+
+
 def use_every_core() -> None:
     """Make each core a device, unless JAX has started. XLA's own threads gain little on small networks."""
     if jax.config.values["jax_num_cpu_devices"] < 0 and "PJRT_NPROC" not in os.environ:

@@ -1,9 +1,11 @@
 """The training loop: a generator over compiled chunks, with no files, logging or Ray in it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
+from threading import Event
 from typing import Any, NamedTuple, get_args
 
 import jax
@@ -15,6 +17,7 @@ from lsam.model.scope import initial_params
 from lsam.model.shapes import pad
 from lsam.table import Split, Table, pooled, validation_rows
 from lsam.tasks import fit_task
+from lsam.tasks.task import Outputs
 from lsam.training.compiling import limit_loaded_programs
 from lsam.training.config import TrainConfig
 from lsam.training.devices import Placement, stack, to_host
@@ -22,6 +25,7 @@ from lsam.training.feed import CHUNK_STEPS, Feed
 from lsam.training.step import Member, Program, TrainState, train_chunk, validation_outputs
 
 MAX_KEPT_CELLS = 2**25  # More validation cells than this are read again for each check.
+N_PATTERNS, PROBE_ROWS = 1021, 512
 NOT_A_CLASS = -1e4  # The base logit of the outputs that only round a shape up.
 
 
@@ -68,6 +72,13 @@ class Best(NamedTuple):
     diverged: bool = False
 
 
+class Probe(NamedTuple):
+    """What calibration needs of a trained plan."""
+
+    validation: Float[np.ndarray, "validation output"]  # Each row's from the member that did not train on it.
+    members: Float[np.ndarray, "member row output"]  # For a sample of the rows, the same for every plan.
+
+
 class State(NamedTuple):
     step: int
     members: TrainState
@@ -83,22 +94,29 @@ class Trainer:
         (self.program,) = {plan.program(table, backend or jax.default_backend()) for plan in plans}
         limit_loaded_programs(self.program)
         self.checks = [plan.checks(table) for plan in plans]
-        self.constants = [plan.network.constants(table.typical, self.program.network) for plan in plans]
+        shared = {plan: plan.network.constants(table.typical, self.program.network) for plan in plans}
+        self.constants = [
+            plan.network.member_constants(shared[plan], table, split.train)
+            for plan in plans
+            for split in plan.splits
+        ]
 
         self.splits = [split for plan in plans for split in plan.splits]
+        self.validation = [split.validation for split in self.splits]
         self.owners = [index for index, plan in enumerate(plans) for _ in plan.splits]
         self.seeds = [(plan.seed, index) for plan in plans for index in range(len(plan.splits))]
         ends = accumulate((len(plan.splits) for plan in plans), initial=0)
         self.slices = [slice(start, end) for start, end in pairwise(ends)]
+        self.cancelled = Event()  # Another thread may set this to end `run`.
         self.placement = Placement(len(self.splits), self.program.batch_size, devices)
 
     def start(self) -> State:
         """The state before the first step, on the host."""
         params, network = [], self.program.network
-        for owner, seed in zip(self.owners, self.seeds, strict=True):
+        for owner, seed, constants in zip(self.owners, self.seeds, self.constants, strict=True):
             rng = np.random.default_rng([*seed, 0, 1])
-            params.append(initial_params(self.plans[owner].network, network, self.constants[owner], rng))
-        members, n_outputs = self.program.initial_state(stack(params)), len(self.task.base)
+            params.append(initial_params(self.plans[owner].network, network, constants, rng))
+        members, n_outputs = self.program.initial_state(stack(params), constants), len(self.task.base)
         best = tuple(
             Best(np.inf, 0, to_host(members.average, span), np.zeros((len(plan.validation), n_outputs), "f"))
             for plan, span in zip(self.plans, self.slices, strict=True)
@@ -113,59 +131,87 @@ class Trainer:
         """Yield the state after each check, until every plan has stopped."""
         step, members, bests = state or self.start()
         members = self.placement.put_members(members)
-        fixed = self.placement.put_members(stack([*map(self._member, self.owners, self.seeds)]))
+        fixed = stack(list(map(self._member, self.owners, self.seeds, self.constants)))
+        fixed = self.placement.put_members(fixed)
         train_rows = [split.train for split in self.splits]
         feed = Feed(self.table, self.task, self.program, self.placement, train_rows, self.seeds)
-        n_cells = sum(len(split.validation) for split in self.splits) * self.table.n_features
-        kept = list(self._validation_blocks()) if n_cells <= MAX_KEPT_CELLS else None
+        n_cells = sum(map(len, self.validation)) * self.table.n_features
+        kept = list(self._blocks(self.validation)) if n_cells <= MAX_KEPT_CELLS else None
 
         while running := [index for index, best in enumerate(bests) if best.progress < 1]:
             check = min(at for index in running for at in self.checks[index] if at > step)
             for first in range(step, check, CHUNK_STEPS):
+                if self.cancelled.is_set():
+                    raise CancelledError
                 batches = feed.chunk(first)
                 # One chunk at a time is queued, or their batches would pile up in memory.
                 jax.block_until_ready(members)
                 members = train_chunk(self.program, fixed, members, batches, np.int32(first))
-            step, shared = check, (self.program.network, members.average, fixed.constants)
-            blocks = kept or self._validation_blocks()
-            outputs = np.concatenate([np.asarray(validation_outputs(*shared, *rows)) for rows in blocks], 1)
+            blocks = kept or self._blocks(self.validation)
+            step, outputs = check, self._pooled(self._outputs(members.average, fixed.constants, blocks))
             bests = tuple(
-                self._validate(index, best, step, members, outputs)
+                self._validate(index, best, step, members, outputs[index])
                 if index in running and step in self.checks[index]
                 else best
                 for index, best in enumerate(bests)
             )
             yield State(step, members, bests)
 
-    def _member(self, owner: int, seed: tuple[int, int]) -> Member:
+    def probe(self, bests: Sequence[Best], gap_rate: float) -> list[Probe]:
+        """The outputs of each plan's best parameters, when rows lose this share of their cells."""
+        params = jax.tree.map(lambda *arrays: np.concatenate(arrays), *(best.params for best in bests))
+        params, constants = self.placement.put_members((params, stack(self.constants)))
+        sample = np.linspace(0, len(self.table) - 1, min(len(self.table), PROBE_ROWS), dtype=int)
+        members = self._outputs(params, constants, self._blocks([sample] * len(self.splits), gap_rate))[
+            :, : len(sample)
+        ]
+        validation = self._pooled(self._outputs(params, constants, self._blocks(self.validation, gap_rate)))
+        return [Probe(outputs, members[span]) for outputs, span in zip(validation, self.slices, strict=True)]
+
+    def _outputs(self, params: Tree, constants: Tree, blocks: Iterable[Any]) -> Outputs:
+        run = partial(validation_outputs, self.program.network, params, constants)
+        return np.concatenate([np.asarray(run(*rows))[..., : len(self.task.base)] for rows in blocks], axis=1)
+
+    def _pooled(self, members: Outputs) -> list[Outputs]:
+        """For each plan, its members' outputs for their validation rows, in the order of the table."""
+        parts = [member[: len(rows)] for member, rows in zip(members, self.validation, strict=False)]
+        return [pooled(plan.splits, parts[span]) for plan, span in zip(self.plans, self.slices, strict=True)]
+
+    def _member(self, owner: int, seed: tuple[int, int], constants: Tree) -> Member:
         plan, n_outputs = self.plans[owner], self.program.network.n_outputs
         rates = dict.fromkeys(get_args(Role), plan.training.learning_rate) | plan.network.learning_rates()
         base = pad(self.task.base - NOT_A_CLASS, n_outputs) + NOT_A_CLASS
         numbers = base, rates, plan.training.decays(len(self.table)), plan.training.averaging
         key = np.random.SeedSequence(seed).generate_state(2)
         n_steps = np.float32(self.checks[owner][-1])
-        return Member._make((self.constants[owner], *jax.tree.map(np.float32, numbers), n_steps, key))
+        return Member._make((constants, *jax.tree.map(np.float32, numbers), n_steps, key))
 
-    def _validation_blocks(self) -> Iterator[tuple[jax.Array, jax.Array]]:
-        """Every member's validation rows, on the device, in blocks of the size of a batch."""
+    def _blocks(self, member_rows: Sequence[np.ndarray], gap_rate: float = 0.0) -> Iterator[Any]:
+        """The values and mask of each member's rows, on the device, in blocks of the size of a batch."""
         size, n_features = self.program.batch_size, self.program.network.n_features
-        for start in range(0, max(len(split.validation) for split in self.splits), size):
-            parts = [self.table.take(split.validation[start : start + size]) for split in self.splits]
-            block = stack([(pad(part.values, size, 0), pad(part.observed, size, 0)) for part in parts])
-            yield self.placement.put_members(tuple(pad(array, n_features) for array in block), "data")
+        # A row's extra gaps depend on its position alone, so all plans are compared on the same cells.
+        spared = np.random.default_rng(0).random((N_PATTERNS, self.table.n_features), np.float32) >= gap_rate
 
-    def _validate(self, index: int, best: Best, step: int, members: TrainState, found: np.ndarray) -> Best:
+        def padded(rows: np.ndarray) -> list[np.ndarray]:
+            arrays = self.table.values[rows], self.table.observed[rows] & spared[rows % N_PATTERNS]
+            return [pad(pad(array, size, 0), n_features) for array in arrays]
+
+        for start in range(0, max(map(len, member_rows)), size):
+            block = stack([padded(rows[start : start + size]) for rows in member_rows])
+            yield self.placement.put_members(block, "data")
+
+    def _validate(self, index: int, best: Best, step: int, members: TrainState, outputs: np.ndarray) -> Best:
         """Keep the parameters if they are the best yet, and decide whether the plan goes on."""
         plan, span, budget = self.plans[index], self.slices[index], self.checks[index][-1]
-        parts = zip(found[span, :, : len(self.task.base)], plan.splits, strict=True)
-        outputs = pooled(plan.splits, [member[: len(split.validation)] for member, split in parts])
         if not np.isfinite(outputs).all():
             return best._replace(progress=1.0, diverged=True)
         if step < budget and plan.training.stopping == "never":
             return best._replace(progress=step / budget)
         rows = self.table.without_features().take(plan.validation)
         loss = self.task.validation_loss(outputs, rows, plan.training.calibrated)
+        stalled = plan.training.has_stalled(
+            step / budget, loss, best.step / budget, best.loss, len(self.table)
+        )
         if loss < best.loss:
             best = Best(loss, step, to_host(members.average, span), outputs)
-        stalled = plan.training.has_stalled(step, loss, best.step, best.loss, budget)
         return best._replace(progress=1.0 if stalled else step / budget)

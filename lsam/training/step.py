@@ -14,6 +14,7 @@ from lsam.model.network import Initializer, Network, Role, Tree
 from lsam.model.scope import Scope, apply, initializers
 from lsam.tasks import Task
 from lsam.training.compiling import quick_jit
+from lsam.training.muon import scale_by_muon
 
 SCHEDULES = {  # The factor on every learning rate, by the share of the budget that is used.
     "cosine": lambda used: jnp.minimum(used / 0.05, 1) * (1 + jnp.cos(jnp.pi * jnp.minimum(used, 1))) / 2,
@@ -35,15 +36,20 @@ class Program:
     dtype: str
     n_parts: int  # A batch is worked through in this many, and their gradients averaged.
 
-    @property
-    def direction(self) -> optax.GradientTransformation:
+    def direction(self, constants: Tree, step: Array | int = 0) -> optax.GradientTransformation:
         """The optimiser without its learning rate and decay, which are data."""
+        if self.optimizer == "muon":
+            declared = initializers(self.network, constants)
+            labels = jax.tree.map(lambda param: "muon" if param.is_kernel else "adam", declared)
+            return optax.partition(
+                {"muon": scale_by_muon(step), "adam": optax.flatten(optax.scale_by_adam(b2=self.b2))}, labels
+            )
         options = {"adam": optax.scale_by_adam(b2=self.b2), "adabelief": optax.scale_by_belief(b2=self.b2)}
         return options.get(self.optimizer, optax.trace(decay=0.9))
 
-    def initial_state(self, params: Tree) -> "TrainState":
+    def initial_state(self, params: Tree, constants: Tree) -> "TrainState":
         """For stacked members. Each optimiser starts from zeros, which NumPy makes without compiling."""
-        shapes = jax.eval_shape(jax.vmap(self.direction.init), params)
+        shapes = jax.eval_shape(jax.vmap(self.direction(constants).init), params)
         return TrainState(params, params, jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes))
 
 
@@ -97,7 +103,7 @@ def train_step(program: Program, member: Member, state: TrainState, batch: Batch
     """Randomness comes from the member's key and the step alone, so a run can resume anywhere."""
     key = jax.random.fold_in(jax.random.wrap_key_data(member.key, impl="threefry2x32"), step)
     gradients = batch_gradients(state.params, program, member, batch, key)
-    directions, opt_state = program.direction.update(gradients, state.opt_state)
+    directions, opt_state = program.direction(member.constants, step).update(gradients, state.opt_state)
     factor = SCHEDULES[program.schedule]((step + 1) / member.n_steps)
 
     def move(declared: Initializer, param: Array, direction: Array) -> Array:

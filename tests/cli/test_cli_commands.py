@@ -205,7 +205,7 @@ def test_explain_finds_an_unlabelled_row_by_number_or_id(lsam_says, tmp_path):
         (["predict", "test.csv", "model"], "test.csv is not a saved model"),
         (["predict", "model", "absent.csv"], "absent.csv does not exist"),
         (["predict", "model", "test.csv", "--id", "patent"], "Did you mean 'patient'?"),
-        (["predict", "model", "sklearn:iris"], "lacks columns the model was fitted on: 'lactate'"),
+        (["predict", "model", "sklearn:iris"], "none of the model's features ('lactate'"),
     ],
 )
 def test_a_bad_request_is_named(lsam_says, words, message):

@@ -75,8 +75,9 @@ def test_columns_are_matched_by_name(frame):
     schema = fit(frame)
     shuffled = frame[frame.columns[::-1]].rename(columns=str.upper).assign(extra=[[1]] * N)
     assert_same(schema.encode(shuffled), schema.encode(frame))
-    with pytest.raises(InputError, match=r"lacks columns.*'colour'"):
-        schema.encode(frame.drop(columns="colour"))
+    without = schema.encode(frame.drop(columns="colour"))
+    assert without.unavailable == (schema.features.index("colour"),)
+    assert_same(without, schema.encode(frame.assign(colour=None)))
 
 
 def test_a_schema_survives_json_and_pickle(frame):

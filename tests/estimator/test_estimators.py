@@ -64,8 +64,6 @@ def test_a_row_gets_one_prediction_alone_in_a_batch_or_reordered(model, data):
     together = model.predict_proba(X)
     np.testing.assert_allclose(model.predict_proba(X[300:301]), together[300:301], atol=1e-6)
     np.testing.assert_array_equal(model.predict_proba(X[X.columns[::-1]].assign(extra=1)), together)
-    with pytest.raises(InputError, match="'site'"):
-        model.predict(X.drop(columns="site"))
 
 
 def test_input_is_never_changed(data):

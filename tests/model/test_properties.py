@@ -32,12 +32,12 @@ def ensemble(request, table):
 def member(ensemble):
     """The outputs and the gradients of one trained member, with dropout on."""
     (part,) = ensemble.parts
-    params = jax.tree.map(lambda array: array[0], part.params)
+    params, constants = jax.tree.map(lambda array: array[0], (part.params, part.constants))
 
     @jax.jit
     def run(values, observed):
         def total(params):
-            result = apply(part.network, Scope(params, jax.random.key(0)), part.constants, values, observed)
+            result = apply(part.network, Scope(params, jax.random.key(0)), constants, values, observed)
             return result.outputs[:, 0].sum() + result.penalty, result.outputs
 
         return jax.grad(total, has_aux=True)(params)

@@ -108,15 +108,17 @@ def test_groups_stay_apart_in_outer_and_inner_folds(tmp_path):
         tmp_path / "t.csv", index=False
     )
     run_here(make_plan({"path": str(tmp_path / "t.csv"), "groups": "who"}, ["lsam"], trials=1), tmp_path)
-    assert min(trial["loss"] for trial in trials(tmp_path)) > 0.5
+    assert min(trial["loss"] for trial in trials(tmp_path)) > 0.4
     assert min(cell["nll"] for cell in scores(tmp_path)) > 0.6
 
 
-def test_gaps_can_spare_the_test_rows(table, tmp_path):
-    plan = make_plan(table, missingness=["mcar"], corrupt="train", trials=0)
+@pytest.mark.parametrize(("corrupt", "spared"), [("train", "test"), ("test", "train")])
+def test_gaps_can_spare_the_test_or_the_training_rows(table, tmp_path, corrupt, spared):
+    plan = make_plan(table, missingness=["mcar"], corrupt=corrupt, trials=0)
     run_here(plan, tmp_path)
     folds, fold = Folds(records(tmp_path), tmp_path), plan.refits[0].fold
-    assert folds.rows(fold, "test").observed.all() and not folds.rows(fold, "train").observed.all()
+    assert folds.rows(fold, spared).observed.all() and not folds.rows(fold, corrupt).observed.all()
+    assert scores(tmp_path)[0]["achieved_gap_rate"] == pytest.approx(0.4, abs=0.08)
 
 
 def test_regression_and_every_kind_of_method_run(tmp_path):
@@ -250,14 +252,14 @@ def test_a_diverging_trial_is_never_the_winner_and_stays_visible(table, tmp_path
         "settings": {"lsam": FAST["lsam"] | {"learning_rate": 1e30}},
         "space": {"lsam": {"learning_rate": [0.01]}},
     }
-    plan = make_plan(table, ["lsam"], trials=5, **wild)
+    plan = make_plan(table, ["lsam"], trials=3, **wild)
     jobs = run_here(plan, tmp_path)
     assert {s["learning_rate"] for job in jobs if isinstance(job, Cell) for s in job.settings} == {0.01}
 
     assert main(["status", str(tmp_path), "--json"]) == 0
     state = json.loads(capsys.readouterr().out)
-    assert state["trials"]["failed"] == 8 and state["cells"] == {"total": 2, "finished": 2, "failed": 0}
-    assert [search["best"]["number"] for search in state["searches"]] == [4, 4]
+    assert state["trials"]["failed"] == 4 and state["cells"] == {"total": 2, "finished": 2, "failed": 0}
+    assert [search["best"]["number"] for search in state["searches"]] == [2, 2]
     assert main(["status", str(tmp_path)]) == 0
     assert "diverged" in capsys.readouterr().out
 

@@ -15,6 +15,7 @@ from lsam.storage import Store
 from lsam.study.file import read_study
 from lsam.study.plan import plan_grid
 from lsam.study.records import Records
+from lsam.study.results import Results
 from ray_jobs.main import main
 
 
@@ -27,8 +28,12 @@ def resume(folder, *changes):
     return run_here(plan_grid(read_study(folder / "study.toml", changes), folder), folder / "out")
 
 
-def test_a_study_with_lsam_trials_resumes_with_nothing_retrained(copy_of):
-    assert not resume(copy_of("study-v1-lsam"))
+def test_a_study_opens_whole_and_retrains_only_the_default_whose_network_has_changed(copy_of):
+    folder = copy_of("study-v1-lsam")
+    results = Results.read(Records(Store(str(folder / "out"))))
+    assert [cell["method"] for cell in results.cells] == ["lsam", "lsam-paper"]
+    assert main(["report", str(folder / "out")]) == 0
+    assert {job.method for job in resume(folder) if hasattr(job, "method")} == {"lsam"}
 
 
 def test_an_interrupted_trial_continues_from_its_checkpoint(copy_of):
@@ -37,12 +42,24 @@ def test_an_interrupted_trial_continues_from_its_checkpoint(copy_of):
     assert trial["resumed_steps"] == 32 and trial["loss"] == pytest.approx(0.1988, abs=1e-3)
 
 
-def test_a_tuned_folder_keeps_its_model_and_has_nothing_left_to_train(copy_of, capsys):
+def test_a_tuned_folder_keeps_its_model_and_its_settings_can_be_fitted(copy_of):
     folder = copy_of("tuned-v1")
     predictions = lsam.load(folder / "out" / "model").predict_proba(pd.read_csv(folder / "table.csv")[:8])
     np.testing.assert_allclose(predictions, json.loads((folder / "predictions.json").read_text()), atol=1e-4)
-    assert main(["tune", str(folder / "table.csv"), "--trials", "1", "--out", str(folder / "out")]) == 0
-    assert "nothing to train" in capsys.readouterr().err
+    assert not Results.read(Records(Store(str(folder / "out")))).n_missing
+    assert (
+        main(
+            [
+                "fit",
+                str(folder / "table.csv"),
+                "--settings",
+                str(folder / "out"),
+                "--out",
+                str(folder / "new"),
+            ]
+        )
+        == 0
+    )
 
 
 def test_the_spirals_records_keep_their_names():

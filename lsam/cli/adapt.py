@@ -1,0 +1,38 @@
+"""`lsam adapt`: a copy of a model for a site that measures other things than training did."""
+
+import argparse
+import logging
+
+from lsam.analysis.section import printable
+from lsam.cli.display import print_table, progress_bar
+from lsam.cli.new_data import NewData
+from lsam.estimator.drift import Drift
+from lsam.estimator.predictor import check_destination
+from lsam.files.names import listing
+
+logger = logging.getLogger(__name__)
+
+
+def adapt(args: argparse.Namespace) -> None:
+    out, data = check_destination(args.out), NewData.open(args)
+    drift = Drift(data.predictor.schema)
+    with progress_bar("Reading") as update:
+        for _ in data.encoded_batches(args.id, drift):
+            update(0, f"{drift.n_rows:,} rows")
+    data.predictor.adapt(drift).save(out)
+    note_far_columns(drift)
+    rows = [(shift.column, f"{shift.in_training:.0%}", f"{shift.now:.0%}") for shift in drift.moved_rates()]
+    text = "The new model reads no meaning into whether these were measured. It still uses their values."
+    title, header = (
+        f"Rates of gaps that have moved, in {drift.n_rows:,} rows",
+        ["column", "in training", "now"],
+    )
+    print_table(title, header, rows, text=text if rows else "None has, so it predicts as training left it.")
+    print(f"Saved the model in {printable(out)}.")
+
+
+def note_far_columns(drift: Drift) -> None:
+    if far := drift.far_columns():
+        logger.warning(
+            f"The values of {listing(far)} are far from training's; check that the units are the same."
+        )

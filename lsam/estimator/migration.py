@@ -1,0 +1,32 @@
+"""Saved models of format 1, as today's description and arrays. Their predictions stay the same."""
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from lsam.model.network import Tree
+from lsam.model.pooling import CONTEXT_RANK, Pooling
+from lsam.model.transformer import Transformer
+from lsam.training.devices import stack
+
+NETWORKS: dict[str, Any] = {"default": Pooling, "paper": Transformer}  # Format 1 names a part's preset.
+
+
+def from_version_1(saved: dict[str, Any], arrays: Tree) -> None:
+    """Change both in place."""
+    for index, part in enumerate(saved["parts"]):
+        sizes, trees = part["architecture"], arrays[str(index)]
+        network = NETWORKS[sizes["preset"]]
+        part["network"] = network.name
+        part["fields"] = {field.name: sizes[field.name] for field in fields(network) if field.name in sizes}
+        n_members, n_features = trees["weights"]["drop_logits"].shape
+        if network is Pooling:  # It divided by the sum of attention, and had no query from the pattern.
+            part["fields"]["d_hidden"] = sizes["d_model"]
+            zeros = np.zeros((n_members, CONTEXT_RANK, n_features), np.float32)
+            trees["weights"]["encoder"] |= {"context": zeros, "context_keys": zeros.mT}
+            ones = np.ones(n_features, np.float32)
+            trees["constants"] |= {"normalisation": ones[0], "flag_gain": ones, "has_gaps": 0 * ones}
+        trees["constants"] = stack([trees["constants"]] * n_members)
+    saved["blend"]["inverse_temperatures"] = saved["blend"].pop("sharpness")
+    saved.update(link=saved["outcome"], missing_shares=[0.0], blends=[saved["blend"]], blind=[])

@@ -1,0 +1,72 @@
+"""Train all the plans of a fit: together on a GPU, or side by side on a CPU's cores."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+from threading import Event
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from lsam.model.network import Network, Tree
+from lsam.table import Table
+from lsam.training.devices import count_threads, stack
+from lsam.training.loop import Probe, State, Trainer, TrainingPlan
+
+
+class Trained(NamedTuple):
+    plan: TrainingPlan
+    network: Network
+    params: Tree  # Member first, as the constants are.
+    constants: Tree
+    probes: list[Probe]  # For each rate of extra gaps.
+
+
+@dataclass
+class Pool:
+    table: Table
+    plans: Sequence[TrainingPlan]
+    backend: str
+    run: Callable[[Trainer], Iterator[State]]
+    on_progress: Callable[[float], Any]
+    gap_rates: Sequence[float]
+    _progress: dict[TrainingPlan, float] = field(default_factory=dict)
+    _cancelled: Event = field(default_factory=Event)
+
+    def train(self) -> list[Trained]:
+        """The plans that did not diverge at once, in order. The number of threads changes no result."""
+        is_gpu, packs = self.backend == "gpu", defaultdict(list)
+        for plan in self.plans:  # A CPU is no faster on a pack, and would idle on its stopped plans.
+            packs[plan.program(self.table, self.backend) if is_gpu else plan].append(plan)
+        # Programs that span several devices could deadlock, were they started from two threads.
+        n_threads = 1 if is_gpu or jax.local_device_count() > 1 else count_threads()
+        with ThreadPoolExecutor(n_threads) as threads:
+            try:
+                futures = [threads.submit(self._train_or_split, pack) for pack in packs.values()]
+                found = {one.plan: one for future in as_completed(futures) for one in future.result()}
+            finally:  # After an error or Ctrl-C, the other threads stop at their next chunk of steps.
+                self._cancelled.set()
+                threads.shutdown(cancel_futures=True)
+        return [found[plan] for plan in self.plans if plan in found]
+
+    def _train_or_split(self, pack: list[TrainingPlan]) -> list[Trained]:
+        try:
+            return list(self._train(pack))
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error) or len(pack) == 1:
+                raise
+        return self._train_or_split(pack[: len(pack) // 2]) + self._train_or_split(pack[len(pack) // 2 :])
+
+    def _train(self, pack: list[TrainingPlan]) -> Iterator[Trained]:
+        trainer = Trainer(self.table, pack, backend=self.backend)
+        trainer.cancelled = self._cancelled
+        for state in self.run(trainer):
+            self._progress.update({plan: best.progress for plan, best in zip(pack, state.best, strict=True)})
+            self.on_progress(sum(self._progress.values()) / len(self.plans))
+        by_rate = [trainer.probe(state.best, rate) for rate in self.gap_rates]
+        for plan, best, span, *probes in zip(pack, state.best, trainer.slices, *by_rate, strict=True):
+            if np.isfinite(best.loss):
+                constants = stack(trainer.constants[span])
+                yield Trained(plan, trainer.program.network, best.params, constants, probes)
