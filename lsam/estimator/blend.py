@@ -60,23 +60,6 @@ class Blend:
         return task.predictions(self.slope * task.outputs(mixture) + self.intercept)
 
 
-@dataclass(frozen=True, eq=False)
-class Calibration:
-    """A blend for each of several shares of missing cells, between which a row is interpolated."""
-
-    missing_shares: Sequence[float]  # Rising.
-    blends: Sequence[Blend]
-
-    def predict(
-        self, task: Task, outputs: Sequence[np.ndarray], missing: Float[np.ndarray, " row"]
-    ) -> np.ndarray:
-        weights = [np.interp(missing, self.missing_shares, one) for one in np.eye(len(self.blends))]
-        parts = zip(weights, self.blends, strict=True)
-        return np.sum(
-            [weight * blend.predict(task, outputs).T for weight, blend in parts if weight.any()], 0
-        ).T
-
-
 def choose(task: Task, outputs: Sequence[Outputs], validation: Table, at_most: int) -> list[int]:
     """The models whose mixture has the least loss, the weightiest first."""
     predictions = _temper(task, outputs, validation)[1]

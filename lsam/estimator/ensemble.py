@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from lsam.config import Choices
-from lsam.estimator.blend import Calibration
+from lsam.estimator.calibration import Calibration
 from lsam.model.network import BLOCK_ROWS, Network, Tree
 from lsam.model.scope import Scope, apply
 from lsam.model.shapes import pad, round_up
@@ -125,8 +125,8 @@ class Ensemble:
             outputs.update(zip(indices, found[..., : len(self.task.base)], strict=True))
         observed = pad(table.observed[rows], rows.stop - rows.start, 0).astype(np.float32)
         n_observed = observed.sum(axis=1) if subsets is None else (observed @ subsets.T).ravel()
-        ordered = [outputs[index] for index in sorted(outputs)]
-        return self.calibration.predict(self.task, ordered, 1 - n_observed / table.n_features)
+        ordered, blind = [outputs[index] for index in sorted(outputs)], {*self.blind, *table.unavailable}
+        return self.calibration.predict(self.task, ordered, 1 - n_observed / table.n_features, blind)
 
     def _run(self, network: Network, wanted: str, parts: Any, table: Table, rows: slice, subsets: Any) -> Any:
         """One field of the networks' `Result`. Rows past the table's end are blank."""

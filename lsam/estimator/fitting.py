@@ -11,16 +11,16 @@ from lsam.data.encoding import encoded, fit_schema
 from lsam.data.schema import Schema
 from lsam.data.splits import N_FOLDS, blend_splits, count_members, tenth_splits
 from lsam.errors import DivergedError
-from lsam.estimator.blend import Blend, Calibration
+from lsam.estimator.blend import Blend
+from lsam.estimator.calibration import GAP_RATES, Calibration, missing_shares
 from lsam.estimator.ensemble import Ensemble, Fitted
 from lsam.estimator.predictor import Predictor
+from lsam.model.supervised import gap_evidence
 from lsam.presets import Setting, Settings, resolve_settings
 from lsam.table import Table
 from lsam.tasks import fit_task
 from lsam.training.loop import State, Trainer, TrainingPlan
 from lsam.training.pool import Pool
-
-CALIBRATION_RATES = (0.0, 0.5, 0.85)  # A blend is fitted for validation rows that lose each share of cells.
 
 
 def fit_predictor(
@@ -70,8 +70,9 @@ def fit_ensemble(
     table, backend = table.weighted(), backend or jax.default_backend()
     plans = dict(zip(make_plans(table, settings, seed, n_folds), settings, strict=True))
     calibrated = any(setting.training.calibrated for setting in settings)
-    rates = CALIBRATION_RATES if calibrated else CALIBRATION_RATES[:1]
-    trained = Pool(table, list(plans), backend, run, on_progress, rates).train()
+    rates = GAP_RATES if calibrated else GAP_RATES[:1]
+    patterns = [(rate, reads_gaps) for reads_gaps in (True, False)[: 1 + calibrated] for rate in rates]
+    trained = Pool(table, list(plans), backend, run, on_progress, patterns).train()
     if not trained:
         raise DivergedError("Training diverged with every setting; lower learning_rate.")
     parts = tuple(Fitted(plans[one.plan].flat(), one.network, one.params, one.constants) for one in trained)
@@ -84,12 +85,7 @@ def fit_ensemble(
         predictions = blend.predict(task, [setting[None] for setting in outputs])
         scores.append(task.scorer(predictions, validation.y)(validation.weights))
         blends.append(blend.for_all_members(task, members) if calibrated else blend)
-    calibration = Calibration(_missing_shares(table, rates), blends)
+    squares = gap_evidence(table, np.arange(len(table))) ** 2 if calibrated else np.empty(0)
+    evidence = (squares / max(squares.sum(), 1)).tolist()
+    calibration = Calibration(missing_shares(table, rates), blends, evidence)
     return Ensemble(parts, task, calibration, scores[0], backend=backend)
-
-
-def _missing_shares(table: Table, rates: Sequence[float]) -> list[float]:
-    """Where each rate's blend applies. The first serves up to the emptiest tenth of training's own rows."""
-    missing = table.typical.missing_shares(1)
-    shares = [1 - (1 - missing.mean()) * (1 - rate) for rate in rates]
-    return [min(np.quantile(missing, 0.9), np.mean(shares[:2])), *shares[1:]]

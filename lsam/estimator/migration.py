@@ -29,4 +29,4 @@ def from_version_1(saved: dict[str, Any], arrays: Tree) -> None:
             trees["constants"] |= {"normalisation": ones[0], "flag_gain": ones, "has_gaps": 0 * ones}
         trees["constants"] = stack([trees["constants"]] * n_members)
     saved["blend"]["inverse_temperatures"] = saved["blend"].pop("sharpness")
-    saved.update(link=saved["outcome"], missing_shares=[0.0], blends=[saved["blend"]], blind=[])
+    saved.update(link=saved["outcome"], missing_shares=[0.0], blends=[saved["blend"]], evidence=[], blind=[])

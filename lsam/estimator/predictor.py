@@ -12,7 +12,8 @@ from lsam import storage
 from lsam.config import MODEL_FILE
 from lsam.data.schema import Schema
 from lsam.errors import InputError
-from lsam.estimator.blend import Blend, Calibration
+from lsam.estimator.blend import Blend
+from lsam.estimator.calibration import Calibration
 from lsam.estimator.drift import Drift
 from lsam.estimator.ensemble import Ensemble, Fitted
 from lsam.estimator.migration import from_version_1
@@ -64,7 +65,8 @@ class Predictor:
                 for part in ensemble.parts
             ],
             "link": _listed(ensemble.task),
-            "missing_shares": list(map(float, ensemble.calibration.missing_shares)),
+            "missing_shares": ensemble.calibration.missing_shares,
+            "evidence": ensemble.calibration.evidence,
             "blends": list(map(_listed, ensemble.calibration.blends)),
             "blind": ensemble.blind,
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
@@ -90,9 +92,8 @@ class Predictor:
         parts = tuple(_fitted(part, arrays[str(index)]) for index, part in enumerate(saved["parts"]))
         schema = Schema.from_json(saved["schema"])
         task = get_task(schema.task)(**_arrays(saved["link"]))
-        calibration = Calibration(
-            saved["missing_shares"], [Blend(**_arrays(blend)) for blend in saved["blends"]]
-        )
+        blends = [Blend(**_arrays(blend)) for blend in saved["blends"]]
+        calibration = Calibration(saved["missing_shares"], blends, saved["evidence"])
         ensemble = Ensemble(parts, task, calibration, saved["scores"], tuple(saved["blind"]))
         return cls(schema, ensemble, saved["roles"], saved["parameters"])
 

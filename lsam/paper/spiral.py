@@ -9,7 +9,8 @@ import numpy as np
 from lsam import storage
 from lsam.config import CHECKPOINT_SECONDS, REVISION
 from lsam.errors import DivergedError
-from lsam.estimator.blend import Blend, Calibration
+from lsam.estimator.blend import Blend
+from lsam.estimator.calibration import Calibration
 from lsam.estimator.ensemble import Ensemble, Fitted
 from lsam.model.transformer import Transformer, TransformerConfig
 from lsam.paper.compositions import CompositionsConfig

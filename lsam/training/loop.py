@@ -157,19 +157,22 @@ class Trainer:
             )
             yield State(step, members, bests)
 
-    def probe(self, bests: Sequence[Best], gap_rate: float) -> list[Probe]:
+    def probe(self, bests: Sequence[Best], gap_rate: float, reads_gaps: bool) -> list[Probe]:
         """The outputs of each plan's best parameters, when rows lose this share of their cells."""
         params = jax.tree.map(lambda *arrays: np.concatenate(arrays), *(best.params for best in bests))
         params, constants = self.placement.put_members((params, stack(self.constants)))
         sample = np.linspace(0, len(self.table) - 1, min(len(self.table), PROBE_ROWS), dtype=int)
-        members = self._outputs(params, constants, self._blocks([sample] * len(self.splits), gap_rate))[
-            :, : len(sample)
-        ]
-        validation = self._pooled(self._outputs(params, constants, self._blocks(self.validation, gap_rate)))
-        return [Probe(outputs, members[span]) for outputs, span in zip(validation, self.slices, strict=True)]
+        members, validation = (
+            self._outputs(params, constants, self._blocks(rows, gap_rate), reads_gaps)
+            for rows in ([sample] * len(self.splits), self.validation)
+        )
+        by_plan = zip(self._pooled(validation), self.slices, strict=True)
+        return [Probe(outputs, members[span, : len(sample)]) for outputs, span in by_plan]
 
-    def _outputs(self, params: Tree, constants: Tree, blocks: Iterable[Any]) -> Outputs:
-        run = partial(validation_outputs, self.program.network, params, constants)
+    def _outputs(
+        self, params: Tree, constants: Tree, blocks: Iterable[Any], reads_gaps: bool = True
+    ) -> Outputs:
+        run = partial(validation_outputs, self.program.network, reads_gaps, params, constants)
         return np.concatenate([np.asarray(run(*rows))[..., : len(self.task.base)] for rows in blocks], axis=1)
 
     def _pooled(self, members: Outputs) -> list[Outputs]:

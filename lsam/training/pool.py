@@ -21,7 +21,7 @@ class Trained(NamedTuple):
     network: Network
     params: Tree  # Member first, as the constants are.
     constants: Tree
-    probes: list[Probe]  # For each rate of extra gaps.
+    probes: list[Probe]  # For each pattern.
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Pool:
     backend: str
     run: Callable[[Trainer], Iterator[State]]
     on_progress: Callable[[float], Any]
-    gap_rates: Sequence[float]
+    patterns: Sequence[tuple[float, bool]]  # The arguments of each `Trainer.probe` to make after training.
     _progress: dict[TrainingPlan, float] = field(default_factory=dict)
     _cancelled: Event = field(default_factory=Event)
 
@@ -65,8 +65,8 @@ class Pool:
         for state in self.run(trainer):
             self._progress.update({plan: best.progress for plan, best in zip(pack, state.best, strict=True)})
             self.on_progress(sum(self._progress.values()) / len(self.plans))
-        by_rate = [trainer.probe(state.best, rate) for rate in self.gap_rates]
-        for plan, best, span, *probes in zip(pack, state.best, trainer.slices, *by_rate, strict=True):
+        by_pattern = [trainer.probe(state.best, *pattern) for pattern in self.patterns]
+        for plan, best, span, *probes in zip(pack, state.best, trainer.slices, *by_pattern, strict=True):
             if np.isfinite(best.loss):
                 constants = stack(trainer.constants[span])
                 yield Trained(plan, trainer.program.network, best.params, constants, probes)

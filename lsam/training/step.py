@@ -139,6 +139,10 @@ def train_chunk(
 
 
 @quick_jit(static_argnames="network")
-def validation_outputs(network: Network, params: Tree, *inputs: Any) -> Float[Array, "member row output"]:
-    """Each member's outputs, from its constants, values and mask."""
-    return jax.vmap(lambda params, *inputs: apply(network, Scope(params), *inputs).outputs)(params, *inputs)
+def validation_outputs(network: Network, reads_gaps: Any, *arrays: Any) -> Float[Array, "member row output"]:
+    """Each member's outputs, from its parameters, constants, values and mask."""
+
+    def one(params: Tree, *inputs: Any) -> Array:
+        return apply(network, Scope(params, reads_gaps=reads_gaps), *inputs).outputs
+
+    return jax.vmap(one)(*arrays)

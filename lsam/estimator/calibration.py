@@ -1,0 +1,43 @@
+"""Calibration that follows a row's pattern: blends fitted under several patterns, and interpolated."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+
+from lsam.estimator.blend import Blend
+from lsam.table import Table
+from lsam.tasks import Task
+
+GAP_RATES = (0.0, 0.5, 0.85)  # A blend is fitted for validation rows that lose each share of their cells.
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """A blend for each share of missing cells. Where `evidence` is given, as many again follow.
+
+    Those are for a model that is blind to whether any feature was measured. One that is blind for some
+    features gets them in proportion to those features' share of the evidence.
+    """
+
+    missing_shares: Sequence[float]  # Rising.
+    blends: Sequence[Blend]
+    evidence: Sequence[float] = ()  # Each feature's share of what training's gaps told of the outcome.
+
+    def predict(
+        self, task: Task, outputs: Sequence[np.ndarray], missing: Float[np.ndarray, " row"], blind: set[int]
+    ) -> np.ndarray:
+        weights = [np.interp(missing, self.missing_shares, one) for one in np.eye(len(self.missing_shares))]
+        if self.evidence:
+            share = min(sum(self.evidence[feature] for feature in blind), 1)
+            weights = [part * weight for part in (1 - share, share) for weight in weights]
+        used = [(weight, blend) for weight, blend in zip(weights, self.blends, strict=True) if weight.any()]
+        return np.sum([weight * blend.predict(task, outputs).T for weight, blend in used], axis=0).T
+
+
+def missing_shares(table: Table, gap_rates: Sequence[float]) -> list[float]:
+    """Where each rate's blend applies. The first serves all but the emptiest tenth of training's rows."""
+    missing = table.typical.missing_shares(1)
+    shares = [float(1 - (1 - missing.mean()) * (1 - rate)) for rate in gap_rates]
+    return [float(min(np.quantile(missing, 0.9), np.mean(shares[:2]))), *shares[1:]]
