@@ -34,5 +34,5 @@ def adapt(args: argparse.Namespace) -> None:
 def note_far_columns(drift: Drift) -> None:
     if far := drift.far_columns():
         logger.warning(
-            f"The values of {listing(far)} are far from training's; check that the units are the same."
+            f"The values of {listing(far)} are far from training's in size or spread; check the units."
         )

@@ -17,7 +17,8 @@ from lsam.cli.display import Update, progress_bar
 from lsam.cli.new_data import NewData, check_output
 from lsam.cli.options import read_flags
 from lsam.estimator.drift import Drift
-from lsam.estimator.predictor import Predictor
+from lsam.estimator.predictor import MIN_ADAPTING_ROWS, Predictor
+from lsam.files.names import listing
 from lsam.files.output import write_csv
 
 logger = logging.getLogger(__name__)
@@ -57,16 +58,19 @@ def _predictions(data: NewData, id_name: str | None, drift: Drift, update: Updat
 
 def _note_drift(predictor: Predictor, drift: Drift, args: argparse.Namespace) -> None:
     note_far_columns(drift)
-    ensemble, features = predictor.ensemble, predictor.schema.features
-    harmless = drift.unavailable.union(features[index] for index in ensemble.blind)
-    moved = [shift for shift in drift.moved_rates() if shift.column not in harmless]
-    if not moved or not any(part.setting.get("missing_flags", True) for part in ensemble.parts):
+    if not (moved := predictor.harmful(drift.moved_rates(), drift.unavailable)):
         return
     rates = ", ".join(f"{shift.column!r} {shift.in_training:.0%} to {shift.now:.0%}" for shift in moved[:8])
     rates += f" and {len(moved) - 8:,} more" * (len(moved) > 8)
     words = ["lsam", "adapt", args.model, args.data, *read_flags(args), *["--id", args.id] * bool(args.id)]
     command = shlex.join([*words, "--out", f"{PurePath(args.model).name or 'model'}-adapted"])
-    remedy = (
-        f"run: {command}" if ensemble.adapts else "fit it again with the default preset, which can adapt."
-    )
-    logger.warning(f"Rates of gaps have moved since training: {rates}. So that they mean nothing, {remedy}")
+    remedy = f"So that they mean nothing, run: {command}"
+    if recoded := sorted(predictor.schema.with_unseen_levels() & {shift.column for shift in moved}):
+        remedy = f"Unseen levels count as gaps, so first check how {listing(recoded)} are coded. {remedy}"
+    if not predictor.ensemble.adapts:
+        remedy = "A model fitted again with the default preset could adapt to them."
+    elif drift.n_rows < MIN_ADAPTING_ROWS:
+        remedy = (
+            f"With {MIN_ADAPTING_ROWS} rows or more from this site, 'lsam adapt' makes them mean nothing."
+        )
+    logger.warning(f"Rates of gaps have moved since training: {rates}. {remedy}")

@@ -38,6 +38,7 @@ class Dataset:
     weights: np.ndarray | None = None
     named: bool = True  # If not, the features are x0, x1, ..., and a model finds them by position.
     roles: dict[str, str | None] = field(default_factory=dict)  # The non-feature columns' names, by role.
+    dropped: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.target)

@@ -57,7 +57,8 @@ def fit_schema(dataset: Dataset, rows: np.ndarray | None = None) -> Schema:
     if get_task(dataset.task).has_classes:
         distinct = pa.array(dataset.target).unique().to_numpy(zero_copy_only=False)
         classes = fit_classes(distinct.astype(dataset.target.dtype))
-    about: dict[str, Any] = {"n_rows": n_rows, "other_names": tuple(filter(None, dataset.roles.values()))}
+    other_names = (*filter(None, dataset.roles.values()), *dataset.dropped)
+    about: dict[str, Any] = {"n_rows": n_rows, "other_names": other_names}
     return Schema(
         columns=tuple(columns),
         named=dataset.named,

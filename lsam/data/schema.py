@@ -21,6 +21,7 @@ from lsam.tasks import TaskName, get_task
 logger = logging.getLogger(__name__)
 
 LINEAR_RANGE = 3.0  # In units of a column's scale; beyond it, values grow with the logarithm.
+UNSEEN_NOTE = "held levels never seen in training; those cells count as unobserved"
 MAX_COMPARED_NAMES = 100_000  # Pairs of an absent feature and an unused column.
 BLOCK_CELLS = 2**16  # Scaled at a time, so that the float64 work stays in the cache.
 
@@ -33,7 +34,7 @@ class Schema:
     classes: np.ndarray  # Empty for regression.
     options: ReadOptions
     n_rows: int = 0  # Of training; 0 if that is not known.
-    other_names: tuple[str, ...] = ()  # Of training's target, groups, times and weights.
+    other_names: tuple[str, ...] = ()  # Of training's columns that had another role, or were dropped.
     _noted: set[tuple[str, int]] = field(default_factory=set, init=False, repr=False)
 
     @cached_property
@@ -73,6 +74,10 @@ class Schema:
         labels[labelled] = known
         return labels, labelled
 
+    def with_unseen_levels(self) -> set[str]:
+        """The features in which the rows encoded so far held a level that training never saw."""
+        return {self.features[index] for note, index in self._noted if note == UNSEEN_NOTE}
+
     def describe(self) -> list[tuple[str, str, str, float]]:
         """Name, kind, detail and missing rate of every column given at fit."""
         return [(column.name, column.kind, _detail(column), column.missing_rate) for column in self.columns]
@@ -104,10 +109,10 @@ class Schema:
 
     def _positions(self, frame: Frame) -> list[int | None]:
         """Where each feature is in the frame; None if it is absent."""
-        if self.named and frame.names:
-            found = match_columns(frame.names, self.features)
+        if self.named and (frame.names or not frame.n_columns):
+            found = match_columns(names := frame.names or [], self.features)
             if None in found:
-                self._check_absent(frame.names, found)
+                self._check_absent(names, found)
             return found
         if frame.n_columns != len(self.columns):
             raise InputError(
@@ -183,7 +188,7 @@ class Schema:
         if any(self.n_levels):
             unseen = (values == parsing.UNSEEN) & np.isinf(limit)
             concerned = unseen.any(axis=0)
-            self._note("held levels never seen in training; those cells count as unobserved", concerned)
+            self._note(UNSEEN_NOTE, concerned)
             gaps |= unseen
         np.putmask(values, gaps, 0.0)
         return values, ~gaps

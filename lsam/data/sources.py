@@ -85,6 +85,7 @@ def _load(source: Source, expect: Sequence[str]) -> Dataset:
         categorical=tuple(column for column in categorical if column not in others),
         options=options,
         file_rows=rows,
+        dropped=tuple(find_column(names, column) for column in source.drop),
         roles={"target": target, "groups": groups, "time": time, "weight": weight},
         groups=encode_groups(table[groups], options) if groups else None,
         times=encode_times(table[time], options, time, rows) if time else None,

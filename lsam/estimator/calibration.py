@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
 from lsam.estimator.blend import Blend
 from lsam.table import Table
@@ -26,11 +26,12 @@ class Calibration:
     evidence: Sequence[float] = ()  # Each feature's share of what training's gaps told of the outcome.
 
     def predict(
-        self, task: Task, outputs: Sequence[np.ndarray], missing: Float[np.ndarray, " row"], blind: set[int]
-    ) -> np.ndarray:
+        self, task: Task, outputs: Sequence[np.ndarray], missing: np.ndarray, blind: np.ndarray
+    ) -> Any:
+        """`missing` is each row's share of missing cells, and `blind` a mask of row x feature."""
         weights = [np.interp(missing, self.missing_shares, one) for one in np.eye(len(self.missing_shares))]
         if self.evidence:
-            share = min(sum(self.evidence[feature] for feature in blind), 1)
+            share = np.minimum(blind @ self.evidence, 1)
             weights = [part * weight for part in (1 - share, share) for weight in weights]
         used = [(weight, blend) for weight, blend in zip(weights, self.blends, strict=True) if weight.any()]
         return np.sum([weight * blend.predict(task, outputs).T for weight, blend in used], axis=0).T

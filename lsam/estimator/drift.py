@@ -33,7 +33,7 @@ class Drift:
     """Totals over new rows, which arrive a batch at a time."""
 
     def __init__(self, schema: Schema) -> None:
-        self.schema, self.n_rows, self.unavailable = schema, 0, set[str]()
+        self.schema, self.n_rows, self.unavailable = schema, 0, set[int]()
         self._totals = np.zeros((5, len(schema.features)))
 
     def add(self, table: Table) -> None:
@@ -43,7 +43,7 @@ class Drift:
         ]
         self._totals += [*counts, values.sum(axis=0), (values**2).sum(axis=0)]
         self.n_rows += len(table)
-        self.unavailable.update(self.schema.features[at] for at in table.unavailable)
+        self.unavailable.update(table.unavailable)
 
     def moved_rates(self) -> list[MissingShift]:
         return moved_rates(self.schema, 1 - self._totals[0] / self.n_rows, self.n_rows) if self.n_rows else []

@@ -124,15 +124,20 @@ class Ensemble:
             found = self._run(self.parts[indices[0]].network, "outputs", parts, table, rows, subsets)
             outputs.update(zip(indices, found[..., : len(self.task.base)], strict=True))
         observed = pad(table.observed[rows], rows.stop - rows.start, 0).astype(np.float32)
-        n_observed = observed.sum(axis=1) if subsets is None else (observed @ subsets.T).ravel()
-        ordered, blind = [outputs[index] for index in sorted(outputs)], {*self.blind, *table.unavailable}
-        return self.calibration.predict(self.task, ordered, 1 - n_observed / table.n_features, blind)
+        shown = np.ones((1, table.n_features), bool) if subsets is None else subsets
+        missing = 1 - (observed @ shown.T).ravel() / table.n_features
+        blind = np.tile(~(shown & self._reads_gaps(table, table.n_features)), (len(observed), 1))
+        return self.calibration.predict(self.task, [outputs[at] for at in sorted(outputs)], missing, blind)
+
+    def _reads_gaps(self, table: Table, n_features: int) -> np.ndarray:
+        reads_gaps = np.ones(n_features, bool)
+        reads_gaps[[*self.blind, *table.unavailable]] = False
+        return reads_gaps
 
     def _run(self, network: Network, wanted: str, parts: Any, table: Table, rows: slice, subsets: Any) -> Any:
         """One field of the networks' `Result`. Rows past the table's end are blank."""
         n_features, size = network.n_features, rows.stop - rows.start
         block = [pad(pad(array[rows], n_features), size, 0) for array in (table.values, table.observed)]
         subsets = None if subsets is None else pad(subsets, n_features)
-        block.append(reads_gaps := np.ones(n_features, bool))
-        reads_gaps[[*self.blind, *table.unavailable]] = False
+        block.append(self._reads_gaps(table, n_features))
         return np.asarray(_apply(network, self.backend, wanted, parts, block, subsets))

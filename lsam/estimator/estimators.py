@@ -22,7 +22,9 @@ from lsam.errors import InputError
 from lsam.estimator.drift import Drift
 from lsam.estimator.fitting import fit_predictor
 from lsam.estimator.predictor import Predictor
+from lsam.files.formats import read_batches
 from lsam.presets import Settings, resolve_settings
+from lsam.storage import localize
 from lsam.tasks import TaskName
 
 
@@ -82,10 +84,12 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
         """A copy for a site that measures other things than training did, from that site's unlabelled rows.
 
         It finds the columns whose rate of gaps has moved, and the copy reads no meaning into whether those
-        were measured. Their names are its `adapted_features_`.
+        were measured. Their names are its `adapted_features_`. X may be the path of a file.
         """
-        drift = Drift(self._fitted.schema)
-        drift.add(self._fitted.schema.encode(X))
+        drift = Drift(schema := self._fitted.schema)
+        is_path = isinstance(X, str | PathLike)
+        for batch in read_batches(localize(X), schema.options, expect=schema.features) if is_path else [X]:
+            drift.add(schema.encode(batch))
         return copy(self)._adopt(self._fitted.adapt(drift))
 
     def transform(self, X: Any) -> np.ndarray:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from lsam.data.schema import Schema
 from lsam.estimator.drift import MissingShift, moved_rates
 from lsam.estimator.labelled import encode_labelled, positive_class, predictor_of
 from lsam.estimator.predictor import Predictor
@@ -86,7 +85,7 @@ def evaluate_table(predictor: Predictor, table: Table, positive: Any = None) -> 
         overall=overall,
         calibration=calibration,
         by_missing=_by_missing(task, predictions, table, code),
-        shifts=_shifts(predictor.schema, table),
+        shifts=_shifts(predictor, table),
     )
 
 
@@ -170,8 +169,9 @@ def _bins(values: np.ndarray, edges: np.ndarray) -> list[np.ndarray]:
     return [np.flatnonzero(bins == index) for index in np.unique(bins)]
 
 
-def _shifts(schema: Schema, table: Table) -> list[MissingShift]:
-    shifts = moved_rates(schema, table.missing_shares(0), effective_size(table))
+def _shifts(predictor: Predictor, table: Table) -> list[MissingShift]:
+    moved = moved_rates(predictor.schema, table.missing_shares(0), effective_size(table))
+    shifts = predictor.harmful(moved, table.unavailable)
     if shifts:
         logger.warning(f"The missing rate has moved since training in {listing([s.column for s in shifts])}.")
     return shifts

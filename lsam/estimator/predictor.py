@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +15,7 @@ from lsam.data.schema import Schema
 from lsam.errors import InputError
 from lsam.estimator.blend import Blend
 from lsam.estimator.calibration import Calibration
-from lsam.estimator.drift import Drift
+from lsam.estimator.drift import Drift, MissingShift
 from lsam.estimator.ensemble import Ensemble, Fitted
 from lsam.estimator.migration import from_version_1
 from lsam.model.network import get_network
@@ -51,6 +52,12 @@ class Predictor:
             )
         moved = sorted(self.schema.features.index(shift.column) for shift in drift.moved_rates())
         return replace(self, ensemble=replace(self.ensemble, blind=tuple(moved)))
+
+    def harmful(self, shifts: list[MissingShift], unavailable: Iterable[int]) -> list[MissingShift]:
+        """The shifts in features whose gaps the model may read meaning into."""
+        reads_any = any(part.setting.get("missing_flags", True) for part in self.ensemble.parts)
+        harmless = {self.schema.features[index] for index in (*self.ensemble.blind, *unavailable)}
+        return [shift for shift in shifts if reads_any and shift.column not in harmless]
 
     def save(self, path: str | Path) -> None:
         path, ensemble = check_destination(path), self.ensemble

@@ -23,15 +23,16 @@ def listing(names: Sequence[object], limit: int = 8) -> str:
 
 def is_nearly(name: str, other: str) -> bool:
     """Whether one name looks like a misspelling of the other, or like it with words added, such as a unit."""
-    short, long = sorted((re.findall(r"[^\W_]+", text.casefold()) for text in (name, other)), key=len)
-    is_extended = bool(short) and short in (long[: len(short)], long[-len(short) :])
-    letters, other_letters = "".join(short), "".join(long)
-    is_transposed = (
-        len(letters) > 2 and letters[0] == other_letters[0] and sorted(letters) == sorted(other_letters)
-    )
-    return (
-        is_extended or is_transposed or difflib.SequenceMatcher(None, letters, other_letters).ratio() >= 0.8
-    )
+    spaced = (re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold() for text in (name, other))
+    short, long = sorted((re.findall(r"[^\W_]+", text) for text in spaced), key=len)
+    if not short or short in (long[: len(short)], long[-len(short) :]):
+        return bool(short)
+    one, two = "".join(short), "".join(long)
+    if one[0] != two[0] or re.findall(r"\d+", one) != re.findall(
+        r"\d+", two
+    ):  # Height and weight; x1 and x2.
+        return False
+    return sorted(one) == sorted(two) or difflib.SequenceMatcher(None, one, two).ratio() >= 0.8
 
 
 def match_columns(names: Sequence[str], wanted: Sequence[str]) -> list[int | None]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from lsam import storage
 from lsam.config import MODEL_FILE
@@ -24,13 +25,13 @@ class FitModel(Training):
     """Store the model that `lsam fit` would give with these settings, and the settings beside it."""
 
     preset: str
-    roles: dict[str, str | None] = field(repr=False)
+    names: dict[str, Any] = field(repr=False)  # The fields of the dataset that its stored copy lacks.
 
     def run(self, space: Workspace) -> Iterator[Event]:
         from lsam.estimator.fitting import fit_predictor
 
         store, settings = space.records.store, list(self.settings)
-        dataset = replace(space.folds.dataset(self.fold.table), roles=self.roles)
+        dataset = replace(space.folds.dataset(self.fold.table), **self.names)
         seed, run = self.fold.seed, space.checkpoints.run
         predictor = fit_predictor(
             dataset, self.preset, settings, n_folds=self.inner_folds, seed=seed, run=run
@@ -55,5 +56,12 @@ def plan_tune(source: Source, preset: str, n_trials: int, seed: int = 0) -> Plan
     outer_splits(dataset, 2, seed)  # Refuses groups and times that cannot be split.
     size = Size(len(dataset), len(schema.features), len(schema.classes))
     fold = Fold(table=dataset.digest, seed=seed)
-    plan.add(study, dataset.name, size, fold, method, partial(FitModel, preset=preset, roles=dataset.roles))
+    plan.add(
+        study,
+        dataset.name,
+        size,
+        fold,
+        method,
+        partial(FitModel, preset=preset, names={"roles": dataset.roles, "dropped": dataset.dropped}),
+    )
     return plan

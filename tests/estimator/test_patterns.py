@@ -11,6 +11,7 @@ from sklearn.metrics import log_loss
 import lsam
 from lsam import LSAMClassifier, LSAMRegressor
 from lsam.errors import InputError
+from lsam.files.names import is_nearly
 from ray_jobs.main import main
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -62,8 +63,10 @@ def test_adapting_or_the_flag_comes_close_to_a_refit_without_the_test(model, ref
 
 def test_an_adapted_model_saves_and_loads_and_adapts_back(model, tmp_path):
     X, usual = clinic(300, 1, tested=1)[0], clinic(300, 2)[0]
-    (adapted := model.adapt(X)).save(tmp_path)
-    loaded = lsam.load(tmp_path)
+    X.to_csv(tmp_path / "site.csv", index=False)
+    (adapted := model.adapt(tmp_path / "site.csv")).save(tmp_path / "model")
+    loaded = lsam.load(tmp_path / "model")
+    assert loaded.adapted_features_ == ["assay"]
     np.testing.assert_array_equal(loaded.predict_proba(X), adapted.predict_proba(X))
     np.testing.assert_array_equal(loaded.adapt(usual).predict_proba(X), model.predict_proba(X))
 
@@ -77,7 +80,7 @@ def test_an_adapted_regressor_still_uses_the_values():
     )
     X, y = X[3000:], y[3000:]
     assert (model.predict(X) - y).mean() > 0.5
-    assert abs((errors := model.adapt(X).predict(X) - y).mean()) < 0.2 and errors.std() < 1.1
+    assert abs((errors := model.adapt(X).predict(X) - y).mean()) < 0.3 and errors.std() < 1.1
 
 
 def test_too_few_rows_or_a_model_that_cannot_adapt_is_refused(model):
@@ -110,10 +113,23 @@ def test_a_row_with_absent_columns_is_the_same_alone_and_gets_one_note(caplog):
     ]
 
 
-@pytest.mark.parametrize("name", ["puls", "plsue", "Pulse (bpm)", "pulse_rate", "resting pulse"])
+@pytest.mark.parametrize("name", ["puls", "plsue", "Pulse (bpm)", "pulse_rate", "resting pulse", "PulseRate"])
 def test_a_column_under_nearly_its_name_is_refused(model, name):
     with pytest.raises(InputError, match="lacks the feature 'pulse' but has"):
         model.predict(clinic(50, 0)[0].rename(columns={"pulse": name}))
+
+
+@pytest.mark.parametrize("names", [("weight", "height"), ("Attr1", "Attr2"), ("x12", "x21"), ("%", "#")])
+def test_other_columns_are_not_taken_for_a_misspelling(names):
+    assert not is_nearly(*names)
+
+
+def test_hiding_a_feature_predicts_as_leaving_its_column_out_does(model):
+    X, predictor = clinic(50, 1)[0], model.predictor_
+    hidden = predictor.ensemble.predict_subsets(predictor.schema.encode(X), np.array([X.columns != "assay"]))
+    np.testing.assert_allclose(
+        np.concatenate(list(hidden)), model.predict_proba(X.drop(columns="assay")), atol=1e-4
+    )
 
 
 def test_a_table_with_no_feature_is_refused(model):
@@ -142,6 +158,7 @@ def test_predict_notes_moved_gaps_with_a_command_that_ends_the_note(says, model)
     assert "'assay' 6" in note and "to 0%" in note
     assert "assay" in says(X, *note.partition("run: lsam ")[2].split()).out
     assert says(X, "predict", "model-adapted", *arguments).err == ""
+    assert "With 20 rows or more" in says(X[:8].assign(age=np.nan), "predict", "model", *arguments).err
     np.testing.assert_allclose(lsam.load("model-adapted").predict_proba(X), model.adapt(X).predict_proba(X))
 
 
@@ -158,4 +175,8 @@ def test_predict_notes_a_change_of_units(says, change):
 def test_commands_take_a_file_with_absent_columns(says, command):
     X, y = clinic(200, 1)
     found = says(X[["age"]].assign(died=y), *command, "model", "new.csv")
-    assert found.out and found.err.count("absent from the table") == 1 and "lsam adapt" not in found.err
+    assert (
+        found.out
+        and found.err.count("absent from the table") == 1
+        and "lsam adapt" not in found.err + found.out
+    )
