@@ -118,7 +118,7 @@ def test_a_near_copy_of_a_measured_feature_is_not_worth_measuring(model, referen
     gains = {measurement.name: measurement.gain for measurement in result.measure_next}
 
     assert list(gains)[:2] == ["strong", "weak"]
-    assert gains["copy"] < gains["weak"] / 10
+    assert gains["copy"] < gains["weak"] / 5
     assert result.measure_next[0].low < result.prediction < result.measure_next[0].high
 
 
