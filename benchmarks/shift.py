@@ -61,7 +61,7 @@ def report(rows: pd.DataFrame, models: list[str]) -> pd.DataFrame:
 
 
 def plot(table: pd.DataFrame, figure: Figure) -> None:
-    figure.set_size_inches(7.5, 3.4)
+    figure.set_size_inches(7, 3.8)
     axes = figure.subplots()
     for (model, ratios), marker in zip(table.iloc[:-2].items(), "osDv^<>", strict=False):
         colour = "#2166ac" if model.startswith("lsam") else "#555555" if "gaps" in model else "#b0b0b0"
@@ -69,7 +69,7 @@ def plot(table: pd.DataFrame, figure: Figure) -> None:
     axes.axvline(1, color="#555555", linewidth=0.8, zorder=0)
     axes.set(xlabel="Test log-loss over that of a refit for the pattern")
     axes.invert_yaxis()
-    axes.legend(frameon=False, loc="upper right")
+    figure.legend(frameon=False, loc="outside lower center", ncols=2)
 
 
 def main() -> None:

@@ -41,7 +41,8 @@ def sample_pattern(nn: Scope, constants: Tree, drop_logits: Array, observed: Cel
     Independent dropout almost never leaves few features, and never looks like a gap. So, unlike the
     paper, some rows also lose cells at a rate drawn for the row, up to all. In an `extra_gaps` share
     those cells look like gaps, which teaches when a pattern is too unusual to mean anything. In a
-    `thinning` share they are hidden, as an absent column's are.
+    `thinning` share they are hidden, as an absent column's are. A feature also loses a `lone_gaps`
+    share of its cells in any row.
     """
     n_features, n_rows = observed.shape
     uniform = nn.ops.hashed_uniform(nn.key, (2 * n_features + 2, n_rows))
@@ -50,9 +51,8 @@ def sample_pattern(nn: Scope, constants: Tree, drop_logits: Array, observed: Cel
     keep = nn.xp.where(
         is_lost & (1 - kind < constants["thinning"]), 0, sample_keep(nn, drop_logits, for_dropout)
     )
-    return observed & ~(
-        is_lost & (kind < constants["extra_gaps"]) & (1 - kind >= constants["thinning"])
-    ), keep
+    is_gap = is_lost & (kind < constants["extra_gaps"]) & (1 - kind >= constants["thinning"])
+    return observed & ~is_gap & (for_loss < 1 - constants["lone_gaps"][:, None]), keep
 
 
 def cross_entropy(nn: Scope, probability: Array, drop_logits: Array) -> Float[Array, " feature"]:

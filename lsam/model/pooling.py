@@ -30,6 +30,7 @@ UNIT_WEIGHT = float(np.log(np.e - 1))  # The score at which softplus is 1.
 FLAG_GAINS, EVIDENCE_PER_GAIN = (0.7, 3.0), 4.0  # The least and the most; and in standard errors.
 CONTEXT_RANK, CONTEXT_GAIN = 16, 6.0  # Of the query that comes from a row's pattern.
 USUAL_KEEP = 0.6  # Centres that pattern.
+LONE_GAPS = 0.03
 D_MODEL = 32
 FAST_RATE = 0.01  # For the queries and the drop logits.
 LONG_FIT_ROWS = 10_000  # Past this, the network is wider, and padding would cost more than a compile.
@@ -104,7 +105,10 @@ class PoolingConfig(dropout.DropoutConfig):
     def member_constants(self, constants: Tree, table: Table, rows: np.ndarray) -> Tree:
         """Flags that clearly tell of the outcome get a larger gain, or the values would learn to stand in."""
         gains = np.clip(gap_evidence(table, rows) / EVIDENCE_PER_GAIN, *FLAG_GAINS).astype(np.float32)
-        constants = constants | {"flag_gain": pad(gains, len(constants["has_gaps"]))}
+        gains = pad(gains, len(constants["has_gaps"]))
+        # A row that lacks only such a feature cannot show why, so the model must not stake all on its gap.
+        lone_gaps = LONE_GAPS * np.clip(gains - FLAG_GAINS[1] + 1, 0, 1) * (self.extra_gaps > 0)
+        constants = constants | {"flag_gain": gains, "lone_gaps": lone_gaps.astype(np.float32)}
         if not (self.cuts and self.ramp_height) or all(table.n_levels):
             return constants
         return with_steps(constants, table.typical, find_cuts(table, rows))

@@ -180,3 +180,13 @@ def test_commands_take_a_file_with_absent_columns(says, command):
         and found.err.count("absent from the table") == 1
         and "lsam adapt" not in found.err + found.out
     )
+
+
+def test_a_rare_and_telling_gap_does_not_fall_behind_the_base_rate_when_it_becomes_the_rule():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 30))
+    y = rng.logistic(size=6000) + 3 * X[:, 1] > 3.5
+    X[rng.random(6000) < np.where(y, 0.25, 0.002), 0] = np.nan
+    model = LSAMClassifier(settings=[{}], n_folds=3).fit(X[:4000], y[:4000])
+    X[:, 0] = np.nan
+    assert loss(model, X[4000:], y[4000:]) < log_loss(y, np.full(len(y), y.mean()))

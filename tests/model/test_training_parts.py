@@ -45,7 +45,10 @@ def test_weighing_has_the_gradient_of_a_plain_product():
 
 
 def test_extra_gaps_and_thinning_take_their_shares_of_rows():
-    constants, observed = {"extra_gaps": 0.3, "thinning": 0.1, "gap_skew": 1.0}, np.ones((200, 4000), bool)
+    constants, observed = (
+        {"extra_gaps": 0.3, "thinning": 0.1, "gap_skew": 1.0, "lone_gaps": np.zeros(200)},
+        np.ones((200, 4000), bool),
+    )
     shown, keep = sample_pattern(Scope({}, jax.random.key(0)), constants, np.full(200, -30.0), observed)
     gapped, thinned = ~np.all(shown, axis=0), np.any(keep == 0, axis=0)
     assert (gapped.mean(), thinned.mean()) == pytest.approx((0.3, 0.1), abs=0.02) and not (
