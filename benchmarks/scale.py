@@ -13,8 +13,9 @@ import numpy as np
 from lsam.storage import Store
 from lsam.study.agenda import Agenda
 from lsam.study.file import Study
+from lsam.study.grid import plan_grid
 from lsam.study.jobs import Trial as TrialJob
-from lsam.study.plan import Plan, plan_grid
+from lsam.study.plan import Plan
 from lsam.study.records import Records
 from lsam.study.results import read_trials
 from lsam.study.worker import Site, Worker

@@ -48,7 +48,8 @@ def main() -> None:
             study = Study.model_validate(
                 {"datasets": [str(path)], "methods": [method], "trials": args.trials}
             )
-            plan.add(study, case.name, size, Fold(table=dataset.digest, seed=0), method)
+            fold = Fold(table=dataset.digest, seed=0)
+            plan.add(study, case.name, size, fold, fold, method)
             searches[case.name, method] = plan.refits.pop().search
     run_plan(plan, records, make_parser().parse_args(["grid", "-", "--out", str(args.out)]), time.time())
 

@@ -181,7 +181,7 @@ def search_floor(command: str) -> Work:
     """The same jobs, one after another in this process, with no Ray."""
     from lsam.data.sources import Source
     from lsam.study.file import read_study
-    from lsam.study.plan import plan_grid
+    from lsam.study.grid import plan_grid
     from lsam.study.serial import run_serially
     from lsam.study.tuning import plan_tune
     from lsam.study.worker import Site

@@ -10,6 +10,8 @@ from lsam.errors import InputError
 
 REVISION = 1  # Raise this when a setting comes to train another model: studies then compute it again.
 CHECKPOINT_SECONDS = 60.0
+MAX_MEMBERS, MAX_FOLDS, MAX_REPEATS = 100, 1_000, 1_000
+MAX_CELLS, MAX_TRIALS = 100_000, 1_000_000  # In a whole study.
 MODEL_FILE = "model.json"  # Describes a saved model, and vouches for its parameters.
 LIMITS: dict[str, tuple[str, Callable[[Any, Any], bool]]] = {
     "choices": ("one of", lambda value, choices: value in choices),

@@ -1,13 +1,21 @@
 """Users' own code, named by import path because workers would not see a registry in the driver."""
 
+import ast
 import pkgutil
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
-from importlib import import_module
+from importlib.machinery import ModuleSpec
+from importlib.metadata import packages_distributions, version
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import Any
 
 from lsam import storage
 from lsam.errors import InputError
+
+_distributions = cache(packages_distributions)
 
 
 def is_plugin(name: str) -> bool:
@@ -27,17 +35,51 @@ def load_plugin(kind: str, path: str) -> Any:
 
 
 def fingerprints(*names: str) -> list[str]:
-    """For each plug-in among the names, a digest of its module's file and its package's version."""
+    """For each plug-in among the names, a digest of the code that it runs."""
     return [_fingerprint(name) for name in names if is_plugin(name)]
 
 
 @cache
 def _fingerprint(path: str) -> str:
-    named = path.partition(":")[0]
-    modules = [import_module(name) for name in (named, load_plugin("plug-in", path).__module__ or named)]
-    files = [getattr(module, "__file__", None) for module in modules]
-    digests = [storage.file_digest(Path(file)) for file in files if file]
-    return storage.digest(digests, str(getattr(import_module(named.partition(".")[0]), "__version__", "")))
+    """Of the user's modules that the plug-in imports, however deep, and of installed ones' versions."""
+    waiting = [
+        path.partition(":")[0],
+        getattr(load_plugin("plug-in", path), "__module__", None) or "builtins",
+    ]
+    found: dict[str, Any] = {}
+    while waiting:
+        name = waiting.pop()
+        package = name.partition(".")[0]
+        if name in found or package in ("lsam", *sys.stdlib_module_names):
+            continue
+        if _is_installed(package):
+            found[package] = [version(owner) for owner in _distributions().get(package, ())]
+        elif (spec := _find(name)) and spec.has_location:
+            found[name] = storage.file_digest(file := Path(str(spec.origin)))
+            waiting += [name.rpartition(".")[0] or name, *_imports(file, spec.parent)]
+    return storage.digest(found)
+
+
+def _find(name: str) -> ModuleSpec | None:
+    with suppress(ImportError, ValueError):  # The name is no module, but something in one.
+        return find_spec(name)
+    return None
+
+
+def _is_installed(package: str) -> bool:
+    spec = _find(package)
+    places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
+    return any({"site-packages", "dist-packages"} & set(Path(place).parts) for place in places if place)
+
+
+def _imports(file: Path, package: str | None) -> Iterator[str]:
+    """Every name that a source file may import as a module, inside functions too."""
+    for node in ast.walk(ast.parse(file.read_bytes() if file.suffix == ".py" else "")):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            yield (base := resolve_name("." * node.level + (node.module or ""), package))
+            yield from (f"{base}.{alias.name}" for alias in node.names)
 
 
 def make_estimator(kind: str, path: str, setting: dict[str, Any], seed: int = 0) -> Any:

@@ -57,8 +57,11 @@ def atomic(path: Path) -> Iterator[Path]:
         shutil.rmtree(staging)
 
 
-def to_json(kind: str, version: int, contents: dict[str, Any]) -> bytes:
-    return json.dumps({"format": kind, "version": version, **contents}, indent=1).encode()
+def to_json(kind: str, version: int, contents: dict[str, Any], *, editable: bool = False) -> bytes:
+    """Unless users may edit the file, it ends with a checksum of the rest, by which a change is noticed."""
+    whole = {"format": kind, "version": version, **contents}
+    checksum = {} if editable else {"checksum": digest(json.loads(json.dumps(whole)))}
+    return json.dumps(whole | checksum, indent=1).encode()
 
 
 def from_json(data: bytes, kind: str, version: int, name: object) -> dict[str, Any]:
@@ -69,8 +72,12 @@ def from_json(data: bytes, kind: str, version: int, name: object) -> dict[str, A
         raise DamagedError(f"{name} is damaged: {error}.") from error
     if not isinstance(contents, dict) or contents.get("format") != kind:
         raise InputError(f"{name} is not in the {kind} format.")
+    if not isinstance(contents.get("version"), int):
+        raise DamagedError(f"{name} is damaged: it has no format version.")
     if contents["version"] > version:
         raise InputError(f"{name} has format version {contents['version']}; upgrade lsam to open it.")
+    if "checksum" in contents and contents.pop("checksum") != digest(contents):
+        raise DamagedError(f"{name} is damaged or was edited: it does not match its checksum.")
     return contents
 
 
@@ -125,14 +132,14 @@ class Store:
         """Store bytes, or a copy of a local file."""
 
         def attempt() -> None:
+            if self.local is None:
+                with _as_file(contents) as path:
+                    # One call that Ctrl-C cannot cut short: a stream, once closed, would publish what it had.
+                    fs.copy_files(str(path), self._path(name), fs.LocalFileSystem(), self.fs)
+                return
             source = pa.OSFile(str(contents)) if isinstance(contents, Path) else pa.BufferReader(contents)
-            with source:
-                if self.local is None:  # An object store shows an object only once it is closed.
-                    with self.fs.open_output_stream(self._path(name), compression=None) as remote:
-                        shutil.copyfileobj(source, remote, BUFFER_BYTES)
-                    return
-                with atomic(self.local / name) as new, new.open("wb") as file:
-                    shutil.copyfileobj(source, file, BUFFER_BYTES)
+            with source, atomic(self.local / name) as new, new.open("wb") as file:
+                shutil.copyfileobj(source, file, BUFFER_BYTES)
 
         self._try("written", attempt)
 
@@ -213,6 +220,17 @@ def localize(location: str | Path) -> Path:
     path = folder / (name if name not in ("", "..") else "table")
     store.download("", path)
     return path
+
+
+@contextmanager
+def _as_file(contents: bytes | Path) -> Iterator[Path]:
+    if isinstance(contents, Path):
+        yield contents.absolute()
+        return
+    with tempfile.NamedTemporaryFile(prefix="lsam-") as file:
+        file.write(contents)
+        file.flush()
+        yield Path(file.name)
 
 
 def _one_line(error: Exception) -> str:

@@ -1,5 +1,6 @@
 """The encoded table that every method trains on and predicts from."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -28,9 +29,7 @@ class Table:
     weights: Float32[np.ndarray, " row"] | None = None
     groups: Int[np.ndarray, " row"] | None = None  # Rows with one code stay on one side of a split.
     times: Int[np.ndarray, " row"] | None = None  # Ranks in time; equal times have equal ranks.
-    unavailable: tuple[
-        int, ...
-    ] = ()  # Features whose column is absent: their cells are not informative gaps.
+    unavailable: tuple[int, ...] = ()  # Features whose column is absent: their cells are no informative gaps.
 
     def __len__(self) -> int:
         return len(self.values)
@@ -71,12 +70,6 @@ class Table:
         counts = [self.observed[start : start + step].sum(axis=axis) for start in range(0, len(self), step)]
         return 1 - (np.concatenate(counts) / self.n_features if axis else np.sum(counts, axis=0) / len(self))
 
-    def weighted(self) -> Self:
-        """Without the rows of weight zero, unless that would load a table that is kept on disk."""
-        if self.row_weights.all() or not isinstance(self.values, np.ndarray):
-            return self
-        return self.take(np.flatnonzero(self.row_weights))
-
     def balanced(self) -> Self:
         """Weighted so that classes count equally: oversampling, without copies that a split could part."""
         if not self.n_classes:
@@ -89,6 +82,16 @@ class Table:
         if len(self) <= n_rows:
             return self.take(slice(None))
         return self.take(np.sort(np.random.default_rng(0).choice(len(self), n_rows, replace=False)))
+
+    @cached_property
+    def digest(self) -> str:
+        """A digest of all that a fit reads, whether the rows are in memory or on disk."""
+        hashed, step = hashlib.sha256(repr(self.n_levels).encode()), max(2**22 // max(self.n_features, 1), 1)
+        for name in (name for name in ROW_FIELDS if getattr(self, name) is not None):
+            hashed.update(name.encode())
+            for start in range(0, len(self), step):
+                hashed.update(np.ascontiguousarray(getattr(self, name)[start : start + step]).data)
+        return hashed.hexdigest()[:20]
 
     @cached_property
     def typical(self) -> Self:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from lsam.cli.signals import signals_as_interrupts
 from lsam.errors import InputError
 
 CONNECT_SECONDS = 20
@@ -20,6 +21,7 @@ CONNECT_SECONDS = 20
 # Ray reads these as it is imported, which is why this module imports it late.
 ALWAYS = {
     "RAY_AIR_NEW_OUTPUT": "0",  # The new output prints a banner even when told to be silent.
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # It would answer SIGTERM with a native stack dump.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -57,6 +59,7 @@ def connect(address: str | None) -> Iterator[None]:
             os.environ["no_proxy"] = ",".join(filter(None, [bypass, "127.0.0.1", "localhost", "::1"]))
             # Workers get the real home back, but not for the folder that LightGBM has Matplotlib make.
             workers = {"env_vars": {"HOME": str(Path.home()), "MPLCONFIGDIR": home}}
+            workers["env_vars"]["TMPDIR"] = home  # They are killed at the end, and leave their files.
             with patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase()):
                 ray.init("local", include_dashboard=False, runtime_env=workers, **quiet)
         else:
@@ -67,6 +70,7 @@ def connect(address: str | None) -> Iterator[None]:
             except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
                 raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
         try:
-            yield
+            with signals_as_interrupts():  # Ray has put handlers of its own in their place.
+                yield
         finally:
             ray.shutdown()

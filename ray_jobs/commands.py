@@ -10,15 +10,17 @@ from lsam.analysis.scores import Scores
 from lsam.analysis.summary import mean_scores
 from lsam.cli.display import SCORE_NAMES, number, print_table
 from lsam.cli.fit import source_from
-from lsam.cli.main import INTERRUPTED
+from lsam.cli.signals import exit_status
 from lsam.cli.status import print_failures
 from lsam.errors import StorageError
 from lsam.presets import SETTINGS_FILE
 from lsam.study import tables
 from lsam.study.file import read_study
-from lsam.study.plan import Plan, plan_grid
-from lsam.study.records import MODEL, PLAN, Records
-from lsam.study.results import Results, status
+from lsam.study.grid import plan_grid
+from lsam.study.outline import get_outline
+from lsam.study.plan import Plan
+from lsam.study.records import MODEL, Records
+from lsam.study.results import RESULTS_FILE, Results, check_results_file, status, store_results
 from lsam.study.tuning import plan_tune
 from ray_jobs.driver import open_folder, run_plan
 
@@ -32,23 +34,27 @@ def grid(args: argparse.Namespace) -> int:
         study = tables.only(study, args.only)
     if args.tables:
         study, absent = tables.from_folder(study, Path(args.tables).expanduser())
-    records = open_folder(args.out, ("results.csv",))
-    plan = plan_grid(study, path.parent, absent)
+    records = open_folder(args.out, (RESULTS_FILE,))
+    check_results_file(records)
+    plan = plan_grid(study, path.parent, absent, records.store)
+    if args.only or absent:
+        plan.about["partial"] = True
     if args.dry_run:
         return _estimate(plan)
     results, code = _run(plan, records, args, started)
-    if records.get(PLAN) == results.outline:  # If not, Ctrl-C came before this study began.
-        records.store.write("results.csv", results.to_csv())
+    stored = {cell["name"] for cell in (get_outline(records) or {}).get("cells", ())}
+    if stored.issuperset(refit.name for refit in plan.refits):  # If not, Ctrl-C came before this study began.
+        n_cells = len(store_results(records).cells)
         for table in mean_scores(Scores.of(results.cells, results.outline)) if results.cells else ():
             print_table(table.title, table.header, table.rows)
         seconds = time.time() - started
-        print(f"{len(results.cells):,} cells are in {records.store}/results.csv ({seconds:,.0f} s).")
+        print(f"{n_cells:,} cells are in {records.store}/{RESULTS_FILE} ({seconds:,.0f} s).")
     return _conclude(plan, results, records, code)
 
 
 def tune(args: argparse.Namespace) -> int:
     started, records = time.time(), open_folder(args.out, (MODEL, SETTINGS_FILE))
-    plan = plan_tune(source_from(args), args.preset, args.trials, args.seed)
+    plan = plan_tune(source_from(args), args.preset, args.trials, args.seed, records.store)
     if args.dry_run:
         return _estimate(plan)
     results, code = _run(plan, records, args, started)
@@ -65,8 +71,8 @@ def _run(plan: Plan, records: Records, args: argparse.Namespace, started: float)
     code = UNFINISHED
     try:
         run_plan(plan, records, args, started)
-    except KeyboardInterrupt:
-        code = INTERRUPTED
+    except KeyboardInterrupt as interrupt:
+        code = exit_status(interrupt)
     except StorageError as error:
         problem = str(error).rstrip(".")
         raise StorageError(f"{problem}. Finished work is kept; the same command continues.") from None
@@ -74,14 +80,14 @@ def _run(plan: Plan, records: Records, args: argparse.Namespace, started: float)
 
 
 def _conclude(plan: Plan, results: Results, records: Records, code: int) -> int:
-    if code != INTERRUPTED:
+    if code == UNFINISHED:
         print_failures(status(records, results)["failures"], sys.stderr)
     if not results.n_missing:
         return 0
     n_failed = len(results.failures)
     missing = f"{results.n_missing:,} of {len(plan.refits):,} {plan.product} are missing"
     print(f"lsam: {missing}, {n_failed:,} of them failed; the same command continues.", file=sys.stderr)
-    return FAILED if n_failed and code != INTERRUPTED else code
+    return FAILED if n_failed and code == UNFINISHED else code
 
 
 def _estimate(plan: Plan) -> int:

@@ -14,6 +14,7 @@ from lsam.errors import InputError
 from lsam.methods.registry import get_method
 from lsam.storage import Store
 from lsam.study.agenda import Agenda
+from lsam.study.outline import put_outline
 from lsam.study.plan import Plan
 from lsam.study.records import FORMAT, PLAN, VERSION, Records
 from lsam.study.worker import Site
@@ -47,7 +48,7 @@ def open_folder(location: str, products: tuple[str, ...]) -> Records:
 def run_plan(plan: Plan, records: Records, args: argparse.Namespace, started: float) -> None:
     agenda = Agenda(plan, records)
     if agenda.finished:
-        records.put(PLAN, plan.outline())
+        put_outline(records, plan.outline())
         agenda.sweep()
         print("Everything is in the folder already; there is nothing to train.", file=sys.stderr)
         return

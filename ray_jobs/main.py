@@ -8,10 +8,8 @@ from functools import partial
 
 from lsam.cli.commands import add_command
 from lsam.cli.main import STUDY_KEYS, build_parser, run
-from lsam.cli.options import PRESET_HELP, RESUMABLE_HELP, add_source_options, at_least, column_list
-from lsam.config import CHECKPOINT_SECONDS
-
-UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
+from lsam.cli.options import PRESET_HELP, RESUMABLE_HELP, add_source_options, at_least, column_list, seconds
+from lsam.config import CHECKPOINT_SECONDS, MAX_TRIALS
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,7 +21,9 @@ def make_parser() -> argparse.ArgumentParser:
 
     summary = "search one table's settings on Ray, and leave the best model"
     tune = add_command(commands, "ray_jobs.commands:tune", summary, suffix=" in DIR/model")
-    tune.add_argument("--trials", metavar="N", type=at_least(1), default=50, help="default: %(default)s")
+    tune.add_argument(
+        "--trials", metavar="N", type=at_least(1, MAX_TRIALS), default=50, help="default: %(default)s"
+    )
     tune.add_argument("--preset", metavar="NAME", default="default", help=PRESET_HELP)
     tune.add_argument("--seed", metavar="N", type=at_least(0), default=0, help="default: %(default)s")
     _add_run_options(tune)
@@ -49,16 +49,10 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--address", metavar="HOST:PORT", help="a Ray cluster; default: RAY_ADDRESS, or else a private Ray")
     add("--cpus-per-trial", metavar="N", type=at_least(1), default=1, help="default: %(default)s")
     add("--gpus-per-trial", metavar="N", type=_gpus, help="0, a share or several; default: 0.25, 1 if large")
-    add_time = partial(add, metavar="TIME", type=_seconds)
+    add_time = partial(add, metavar="TIME", type=seconds)
     add_time("--time-budget", default=math.inf, help="save checkpoints and stop after this long")
     add_time("--checkpoint-every", default=CHECKPOINT_SECONDS, help="default: %(default)gs")
     add_time("--wait-for-nodes", default=0.0, help="for an autoscaler; default: 0s")
-
-
-def _seconds(text: str) -> float:
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)([smh]?)", text)):
-        raise argparse.ArgumentTypeError(f"must be like 90s, 15m or 2h, not {text!r}")
-    return float(match[1]) * UNITS[match[2]]
 
 
 def _gpus(text: str) -> float:

@@ -16,7 +16,7 @@ from lsam.model.pooling import PoolingConfig
 from lsam.presets import Setting
 from lsam.storage import Store
 from lsam.study.file import Study
-from lsam.study.plan import plan_grid
+from lsam.study.grid import plan_grid
 from lsam.study.records import Records
 from lsam.study.results import Results, status
 from lsam.training.config import TrainConfig

@@ -62,8 +62,9 @@ th, td { padding: .2rem .7rem; border-bottom: 1px solid #ddd; text-align: left }
 """
 
 
-def is_page(head: bytes) -> bool:
-    return MARK.encode() in head[:200]
+def is_page(file: Path | bytes) -> bool:
+    with file.open("rb") if isinstance(file, Path) else io.BytesIO(file) as opened:
+        return MARK.encode() in opened.read(200)
 
 
 def write_page(path: Path, title: str, sections: Sequence[Section], notes: Sequence[str] = ()) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import pandas as pd
 
-from lsam.data.columns import fit_columns
+from lsam.data.columns import IN_ORDER, fit_columns
 from lsam.data.options import DEFAULT_OPTIONS
 from lsam.errors import InputError
 from lsam.files.cells import text_of
@@ -84,7 +84,9 @@ class Scores:
         for column in fit_columns(Frame(numbers), (), DEFAULT_OPTIONS):
             if column.levels:
                 raise InputError(f"{location}: the column {column.name} must hold numbers.")
-            frame[column.name] = column.read(numbers[column.name].combine_chunks(), DEFAULT_OPTIONS)
+            frame[column.name] = column.read(
+                numbers[column.name].combine_chunks(), DEFAULT_OPTIONS, column.decimal, IN_ORDER
+            )
         scores = cls.of(frame[~is_blank.all(axis=1)])
         if (twice := scores.cells.duplicated([*NAMES, *GAPS[1:], "fold"])).any():
             raise InputError(f"{location}: row {twice.idxmax() + 1} repeats a cell; number the folds.")

@@ -17,7 +17,8 @@ def adapt(args: argparse.Namespace) -> None:
     out, data = check_destination(args.out), NewData.open(args)
     drift = Drift(data.predictor.schema)
     with progress_bar("Reading") as update:
-        for _ in data.encoded_batches(args.id, drift):
+        for _, table in data.table.encoded_batches(args.id):
+            drift.add(table)
             update(0, f"{drift.n_rows:,} rows")
     data.predictor.adapt(drift).save(out)
     note_far_columns(drift)

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from lsam.cli import options
 from lsam.cli.options import PRESET_HELP, RESUMABLE_HELP, assignment, at_least
+from lsam.config import MAX_MEMBERS, MAX_REPEATS
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -41,7 +42,8 @@ def add_fit(commands: Commands) -> None:
     set_help = "change a setting, as in steps=600; repeatable"
     add("--set", metavar="NAME=VALUE", action="append", type=_setting, default=[], help=set_help)
     add("--seed", type=at_least(0), default=0, help="fixes splits, weights and dropout (default: 0)")
-    add("--folds", type=at_least(1), help="members per setting (default: 7; fewer on large tables)")
+    add("--folds", type=at_least(1, MAX_MEMBERS), help="members per setting (default: 7; fewer if large)")
+    add("--checkpoint-every", metavar="TIME", type=options.seconds, default=5.0, help="default: %(default)gs")
 
 
 def add_predict(commands: Commands) -> None:
@@ -127,7 +129,9 @@ def add_study_commands(commands: Commands) -> None:
     summary = "repeat the paper's experiments on the spiral (tables 1 to 4)"
     parser = add_command(commands, "lsam.cli.spiral:spiral", summary, suffix=", into DIR/spiral.html")
     parser.add_argument("--out", metavar="DIR", required=True, help=RESUMABLE_HELP)
-    parser.add_argument("--repeats", metavar="N", type=at_least(1), default=30, help="default: %(default)s")
+    parser.add_argument(
+        "--repeats", metavar="N", type=at_least(1, MAX_REPEATS), default=30, help="default: %(default)s"
+    )
     parser.add_argument("--seed", metavar="N", type=at_least(0), default=0, help="default: %(default)s")
 
     summary = "list the OpenML tables that meet the paper's rule"

@@ -106,14 +106,15 @@ def _find_row(data: NewData, args: argparse.Namespace) -> tuple[int, pa.Table, p
     """The requested row's position, the row itself, and a random sample of all rows, read in one pass."""
     rng, n_rows, positions = np.random.default_rng(0), 0, list[int]()
     row, sample, sort_keys = None, list[pa.Table](), np.empty(0)
-    for batch in data.batches():
+    for batch in data.table.batches():
         id_column = find_column(batch.column_names, args.id[0]) if args.id else None
         if id_column:
             texts, codes = distinct(as_arrow(batch[id_column]))
-            chosen = np.array([level_key(text) == level_key(args.id[1]) for text in texts])[codes]
+            key = str.strip if args.id[1].strip() in map(str.strip, texts) else level_key
+            chosen = np.array([key(text) == key(args.id[1]) for text in texts])[codes]
         else:
             chosen = n_rows + np.arange(len(batch)) == args.row - 1
-        batch = data.features(batch, id_column)
+        batch = data.table.features(batch, id_column)
         if chosen.any():
             row = batch.slice(chosen.argmax(), 1)
             positions += (n_rows + np.flatnonzero(chosen)).tolist()

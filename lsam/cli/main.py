@@ -19,15 +19,22 @@ from lsam.cli.commands import (
     add_predict,
     add_study_commands,
 )
+from lsam.cli.signals import exit_status, signals_as_interrupts
 from lsam.errors import InputError
 
-INTERRUPTED, PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIGPIPE.
+PIPE_CLOSED = 141  # What a shell reports for SIGPIPE.
 # The library names a Python argument in backticks. Quoted text is the user's, and is passed over.
 ARGUMENT = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*")|`(?:read_options\[')?(\w+)(?:'\])?(?:=False)?`""")
 NAMES = ("task", "preset", "settings", "categorical", "encoding", "separator", "sheet", "missing", "decimal")
 FLAGS = {name: f"--{name}" for name in NAMES}
-FLAGS |= {"y": "--target", "header": "--no-header", "day_first": "--day-first or --month-first"}
+FLAGS |= {
+    "y": "--target",
+    "header": "--no-header",
+    "groups": "--no-groups",
+    "day_first": "--day-first or --month-first",
+}
 STUDY_KEYS = {name: f"the key {name}" for name in FLAGS} | {"y": "the key target", "header": "header = false"}
+STUDY_KEYS["groups"] = "groups = false"
 
 
 def build_parser() -> tuple[argparse.ArgumentParser, Commands]:
@@ -49,11 +56,17 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) -> i
     args = parser.parse_args(argv)
     gc.set_threshold(50_000)  # By default, collecting during JAX's import takes a tenth of a short run.
     try:
-        with _notes_to_stderr(args.spelling) as args.notes:  # Kept so that an HTML page can repeat them.
+        # The notes are kept so that an HTML page can repeat them.
+        with signals_as_interrupts(), _notes_to_stderr(args.spelling) as args.notes:
             code = args.handler(args)
         sys.stdout.flush()
-    except KeyboardInterrupt:
-        return INTERRUPTED
+    except KeyboardInterrupt as interrupt:
+        return exit_status(interrupt)
+    except MemoryError:
+        print(
+            "lsam: error: This needs more memory than there is; use fewer rows or columns.", file=sys.stderr
+        )
+        return 1
     except BrokenPipeError:
         # Python flushes again as it exits, and would complain then.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

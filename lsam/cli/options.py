@@ -2,10 +2,12 @@
 
 import argparse
 import csv
+import re
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import fields
+from typing import Any
 
-from lsam.data.options import DEFAULT_OPTIONS, ReadOptions
+from lsam.data.options import ReadOptions
 
 PRESET_HELP = "default; best, a larger blend in up to five times as long; or paper, the published network"
 RESUMABLE_HELP = "a folder or s3:// address; a rerun resumes"
@@ -19,6 +21,7 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
     add("--target", metavar="COLUMN", help="the column to predict")
     add("--task", choices=["classification", "regression"], help="default: by the target's values")
     add("--groups", metavar="COLUMN", help="rows that share this value, as a patient's do, are never split")
+    add("--no-groups", dest="groups", action="store_false", default=None, help="split even copies and ids")
     add("--time", metavar="COLUMN", help="validate only on rows later than those trained on")
     add("--weight", metavar="COLUMN", help="how much each row counts")
     for flag, what in (("--drop", "columns to leave out"), ("--categorical", "columns that hold codes")):
@@ -44,6 +47,7 @@ def add_read_options(parser: argparse.ArgumentParser) -> None:
     add("--encoding", metavar="NAME", help="such as utf-8 or cp1252")
     add("--separator", metavar="CHAR", help="one character, 'tab' or 'space'")
     add("--no-header", dest="header", action="store_false", default=None, help="name the columns 1, 2, ...")
+    add("--header", action="store_true", default=None, help="it has one, though training's file had none")
     add("--missing", metavar="CODE", action="append", help="another code for a gap, such as -999; repeatable")
     add("--sheet", metavar="NAME", help="the sheet of a workbook")
     add("--decimal", metavar="MARK", help="'.' or ',', for cells such as 1,234")
@@ -56,6 +60,7 @@ def read_flags(args: argparse.Namespace) -> list[str]:
     given = [(name, getattr(args, name)) for name in ("encoding", "separator", "sheet", "decimal")]
     given += [("missing", code) for code in args.missing or ()]
     switches = {
+        "--header": args.header,
         "--no-header": args.header is False,
         "--day-first": args.day_first,
         "--month-first": args.day_first is False,
@@ -65,11 +70,10 @@ def read_flags(args: argparse.Namespace) -> list[str]:
     ]
 
 
-def read_options_from(args: argparse.Namespace, base: ReadOptions = DEFAULT_OPTIONS) -> ReadOptions:
-    """The `base` options, overridden by the flags given. `--missing` adds to the base's codes."""
-    flags = {field.name: getattr(args, field.name) for field in fields(ReadOptions)}
-    flags["missing"] = (*base.missing, *(args.missing or ()))
-    return replace(base, **{name: value for name, value in flags.items() if value is not None})
+def given_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The fields of `ReadOptions` that flags gave."""
+    flags = {field.name: getattr(args, field.name, None) for field in fields(ReadOptions)}
+    return {name: value for name, value in flags.items() if value is not None}
 
 
 def column_list(text: str) -> list[str]:
@@ -85,12 +89,21 @@ def assignment(text: str) -> tuple[str, str]:
     return name.strip(), value
 
 
-def at_least(minimum: int) -> Callable[[str], int]:
+def at_least(minimum: int, most: int = 2**63 - 1) -> Callable[[str], int]:
     """An argparse type for whole numbers."""
 
     def whole_number(text: str) -> int:
         if not (text.isdecimal() and int(text) >= minimum):
             raise argparse.ArgumentTypeError(f"must be a whole number of at least {minimum}, not {text!r}")
+        if int(text) > most:
+            raise argparse.ArgumentTypeError(f"the limit is {most:,}, not {text}")
         return int(text)
 
     return whole_number
+
+
+def seconds(text: str) -> float:
+    """An argparse type for a length of time."""
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)([smh]?)", text)):
+        raise argparse.ArgumentTypeError(f"must be like 90s, 15m or 2h, not {text!r}")
+    return float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[match[2]]

@@ -2,11 +2,11 @@
 
 import argparse
 import logging
-import re
 import shlex
 import sys
 from collections.abc import Iterator
-from pathlib import PurePath
+from functools import partial
+from pathlib import Path, PurePath
 
 import numpy as np
 import pyarrow as pa
@@ -19,17 +19,14 @@ from lsam.cli.options import read_flags
 from lsam.estimator.drift import Drift
 from lsam.estimator.predictor import MIN_ADAPTING_ROWS, Predictor
 from lsam.files.names import listing
-from lsam.files.output import write_csv
+from lsam.files.output import csv_columns, write_csv
 
 logger = logging.getLogger(__name__)
 
-# The header of this command's output: --out replaces only a file that starts with it.
-HEADER = re.compile(rb'(?:(?:"(?:[^"]|"")*"|[^,\n]*),)?prediction(?:\n|,"?probability_)')
-
 
 def predict(args: argparse.Namespace) -> None:
-    out = args.out and check_output(args.out, [args.data, args.model], lambda head: bool(HEADER.match(head)))
     data = NewData.open(args)
+    out = args.out and check_output(args.out, [args.data, args.model], partial(_holds_only_predictions, data))
     drift = Drift(data.predictor.schema)
     if out:
         with progress_bar("Predicting") as update, storage.atomic(out) as new, new.open("wb") as file:
@@ -42,7 +39,8 @@ def predict(args: argparse.Namespace) -> None:
 
 def _predictions(data: NewData, id_name: str | None, drift: Drift, update: Update) -> Iterator[pa.Table]:
     classes = data.predictor.schema.classes
-    for ids, table in data.encoded_batches(id_name, drift):
+    for ids, table in data.table.encoded_batches(id_name):
+        drift.add(table)
         predictions = data.predictor.ensemble.predict(table)
         columns = list(zip(ids.column_names, ids.columns, strict=True))
         if data.predictor.ensemble.task.has_classes:
@@ -54,6 +52,16 @@ def _predictions(data: NewData, id_name: str | None, drift: Drift, update: Updat
             columns.append(("prediction", predictions))
         update(0, f"{drift.n_rows:,} rows")
         yield pa.table([cells for _, cells in columns], [name for name, _ in columns])
+
+
+def _holds_only_predictions(data: NewData, path: Path) -> bool:
+    """Whether a file has the columns that this model's predictions have, and at most an id from the data."""
+    own = ["prediction", *(f"probability_{label}" for label in data.predictor.schema.classes)]
+    with path.open(encoding="utf-8", newline="") as file:
+        names = csv_columns(file) or []
+    if names[1:] == own:  # A name that looks like a formula was written after an apostrophe.
+        return not {names[0], names[0].removeprefix("'")}.isdisjoint(next(data.table.batches()).column_names)
+    return names == own
 
 
 def _note_drift(predictor: Predictor, drift: Drift, args: argparse.Namespace) -> None:

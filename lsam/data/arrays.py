@@ -1,6 +1,5 @@
 """A `Dataset` from the arguments of a scikit-learn fit."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,16 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from lsam.data.dataset import Dataset
-from lsam.data.labels import outcomes, present_labels
+from lsam.data.labels import present_labels
 from lsam.data.options import DEFAULT_OPTIONS, ReadOptions
-from lsam.data.roles import encode_roles
+from lsam.data.roles import counted_rows
 from lsam.data.spool import Spool
 from lsam.errors import InputError
 from lsam.files.frames import Frame
 from lsam.files.names import find_column
-from lsam.tasks import TaskName, get_task
-
-logger = logging.getLogger(__name__)
+from lsam.tasks import TaskName
 
 
 def as_dataset(
@@ -29,31 +26,41 @@ def as_dataset(
     **roles: Any,
 ) -> Dataset:
     """`categorical` holds column names or positions. `roles` are `sample_weight`, `groups` and `times`."""
-    frame, (labels, labelled) = Frame(X), present_labels(y)
+    frame, (labels, labelled) = Frame(X), present_labels(y, task, options)
     if not frame.n_rows or not frame.n_columns:
         raise InputError(f"The table has {frame.n_rows} rows and {frame.n_columns} feature columns.")
     if len(labelled) != frame.n_rows:
         raise InputError(f"X and y have inconsistent numbers of samples: {frame.n_rows} and {len(labelled)}.")
     if not len(labels):
         raise InputError("No row has a label: the target is empty or NaN throughout.")
-    names = frame.names or [f"x{position}" for position in range(frame.n_columns)]
+    names = (frame.is_named and frame.names) or [f"x{position}" for position in range(frame.n_columns)]
     table = pa.table(list(map(frame.column, range(frame.n_columns))), names)
-    if not labelled.all():
-        logger.warning(f"Left out {(~labelled).sum():,} of {len(table):,} rows, which have no label.")
-        table = table.filter(labelled)
     target_name = y.name if isinstance(getattr(y, "name", None), str) else None
-    columns = encode_roles(len(labelled), options, **roles)
-    by_position = dict(enumerate(names))
+    if not (finds_groups := roles.get("groups") is not False):
+        roles["groups"] = None
+    rows, columns = counted_rows(labelled, options, **roles)
     return Dataset(
         name="X",
-        features=Spool.in_memory(table),
-        target=labels if get_task(task).has_classes else outcomes(labels),
+        features=Spool.in_memory(table if len(rows) == len(table) else table.take(rows)),
+        target=labels[np.isin(np.flatnonzero(labelled), rows)],
         target_name=target_name or "y",
         task=task,
-        categorical=tuple(find_column(names, by_position.get(key, str(key)), "") for key in categorical),
+        categorical=tuple(_declared(names, key) for key in categorical),
         options=options,
-        file_rows=np.flatnonzero(labelled),
-        named=bool(frame.names),
+        file_rows=rows,
+        finds_groups=finds_groups,
+        named=frame.is_named,
         roles={"target": target_name},
-        **{name: column[labelled] for name, column in columns.items() if column is not None},
+        **columns,
     )
+
+
+def _declared(names: list[str], key: Any) -> str:
+    """The column that an entry of `categorical` means. A whole number may be a position or a name."""
+    at_position = dict(enumerate(names)).get(key)
+    if at_position and str(key) in names and at_position != str(key):
+        raise InputError(
+            f"In `categorical`, {key} could be the column of that name or the column {at_position!r} at that "
+            "position; give the name as text."
+        )
+    return find_column(names, at_position or str(key), "")

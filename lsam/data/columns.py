@@ -3,19 +3,22 @@
 import logging
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Literal
+from functools import cached_property, partial
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from lsam.data import parsing
+from lsam.data.conventions import RULES, Conventions
+from lsam.data.cycles import find_cycles
+from lsam.data.levels import Codes, count_spellings, count_texts, group_spellings, merge_levels
 from lsam.data.options import MAX_LEVELS, ReadOptions
 from lsam.errors import InputError
 from lsam.files.cells import DATE, PLACEHOLDERS, AmbiguousDateError, CellTypeError, level_key, parse_number
-from lsam.files.frames import Cells, Frame, is_text
+from lsam.files.frames import Cells, Frame
 
 logger = logging.getLogger(__name__)
 
@@ -26,9 +29,11 @@ LEFT_OUT = {"id": "an identifier", "text": "free text"}
 MOSTLY = 0.8  # The share of cells that settles a column's kind.
 FEW_LEVELS = 10
 
+PERSON = "patient|subject|participant|respondent|person|pat|pt|subj"
+PERSON_NAME = re.compile(rf"(?:{PERSON})[\W_]?(?:id|no|nbr|num|number|code)|patient|participant|mrn", re.I)
 ID_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:id|pid|uid|uuid|guid|mrn|seqn|identifier)$|^id[\W_]"
-    r"|^(?:patient|subject|customer|user|record|row|case|sample)[\W_]?(?:id|no|nbr|number)$)|[a-z]I[dD]$"
+    rf"|^(?:{PERSON}|customer|user|record|row|case|sample)[\W_]?(?:id|no|nbr|number)$)|[a-z]I[dD]$"
 )
 COUNTER_NAME = re.compile(r"index|idx|order|row|rownames|no\.?|nr\.?|#|unnamed:? \d+", re.I)
 BOUND = re.compile(r"[<>≤≥]=? ?[\d.,]+")
@@ -42,25 +47,22 @@ class Column:
     levels: tuple[str, ...] = ()  # The most frequent first.
     center: float = 0.0
     scale: float = 1.0
-    decimal: str = "."
+    decimal: str | None = None  # These two are None unless training's cells or options settled them.
     day_first: bool | None = None
+    mixed: bool = False  # Whether some of training's cells went against the convention that was stated.
+    declared: bool = False  # As a category, by the user or by the table's types.
+    cycles: tuple[str, ...] = ()  # The cycles of the calendar that a time is also encoded by.
 
-    @cached_property
-    def codes(self) -> dict[str, int]:
-        return {level_key(level): code for code, level in enumerate(self.levels)}
-
-    def read(
-        self, cells: Cells, options: ReadOptions, decimal: str | None = None, rows: Rows = IN_ORDER
-    ) -> parsing.Floats:
-        """Unscaled numbers, seconds or level codes, with NaN for gaps."""
+    def read(self, cells: Cells, options: ReadOptions, convention: Any, rows: Rows) -> parsing.Floats:
+        """Unscaled numbers, seconds or level codes, with NaN for gaps. See `read_columns`."""
         try:
             if self.missing_rate == 1:  # Nothing was learned about any value here.
                 return np.full(len(cells), np.nan)
             if self.kind == "category":
-                return parsing.read_codes(cells, self.codes, options)
+                return parsing.read_each(cells, partial(self._codes, options.missing))
             if self.kind == "time":
-                return parsing.read_times(cells, self.day_first, options)
-            return parsing.read_numbers(cells, decimal or self.decimal, options)
+                return parsing.read_times(cells, convention, options)
+            return parsing.read_numbers(cells, convention or ".", options)
         except parsing.StrayCellError as stray:
             raise InputError(
                 f"Column {self.name!r} holds {self.kind}s, but row {rows[stray.row] + 1:,} is "
@@ -75,6 +77,10 @@ class Column:
         except CellTypeError as error:
             raise CellTypeError(f"Column {self.name!r}: {error}") from None
 
+    @cached_property
+    def _codes(self) -> Codes:
+        return Codes(self.levels)
+
     def refuse_infinity(self, numbers: np.ndarray, rows: Rows = IN_ORDER) -> None:
         if (infinite := np.isinf(numbers)).any():
             raise InputError(
@@ -83,29 +89,68 @@ class Column:
             )
 
 
+def read_columns(
+    columns: Sequence[Column],
+    cells: Sequence[Cells],
+    options: ReadOptions,
+    conventions: Conventions,
+    rows: Rows = IN_ORDER,
+) -> Iterator[parsing.Floats]:
+    """Read one batch of a table, a column at a time. `conventions` remembers its earlier batches."""
+    settled: dict[int, Any] = {}
+    for kind, rule in RULES.items():
+        places = [at for at, column in enumerate(columns) if column.kind == kind and column.missing_rate < 1]
+        saved = getattr(options, rule.option)
+        trained = [getattr(columns[at], rule.option) if saved is None else saved for at in places]
+        # Where training's own cells were mixed, a mixture says nothing against the convention.
+        evidence = [() if columns[at].mixed else cells[at] for at in places]
+        found = conventions.settle(rule, [columns[at].name for at in places], evidence, trained)
+        settled.update(zip(places, found, strict=True))
+    return (column.read(cells[at], options, settled.get(at), rows) for at, column in enumerate(columns))
+
+
+def read_column(
+    name: str, kind: Kind, cells: pa.Array, options: ReadOptions, rows: Rows = IN_ORDER
+) -> np.ndarray:
+    """A whole column that is no feature, as finite numbers or seconds, with NaN for gaps."""
+    column, conventions = Column(name=name, kind=kind), Conventions(options)
+    numbers = np.asarray(next(read_columns([column], [cells], options, conventions, rows)))
+    conventions.note_thousands()
+    column.refuse_infinity(numbers, rows)
+    return numbers
+
+
 def fit_columns(
     frame: Frame, declared: Sequence[str], options: ReadOptions, rows: Rows = IN_ORDER
 ) -> list[Column]:
     """Type every column of a table with names. Those in `declared` are categories."""
-    names, cells = frame.names or [], [frame.column(position) for position in range(frame.n_columns)]
-    return [
-        fit_column(name, column, options, mark, name in declared, rows)
-        for name, column, mark in zip(names, cells, parsing.decimal_marks(cells, options), strict=True)
-    ]
+    cells = {name: frame.column(position) for position, name in enumerate(frame.names or [])}
+    columns = {}
+    for name, column in cells.items():
+        is_declared = name in declared or pa.types.is_dictionary(column.type)
+        columns[name] = Column(
+            name=name,
+            kind="category" if is_declared else kind_of(name, column, options, rows),
+            declared=is_declared,
+        )
+    conventions = Conventions(options)
+    for kind, rule in RULES.items():
+        names = [name for name, column in columns.items() if column.kind == kind]
+        found = conventions.settle(rule, names, [cells[name] for name in names], [None] * len(names))
+        for name, convention in zip(names, found, strict=True):
+            is_stated = getattr(options, rule.option) is not None
+            mixed = is_stated and conventions.is_mixed(rule, name, cells[name], convention)
+            columns[name] = replace(columns[name], mixed=mixed, **{rule.option: convention})
+    conventions.note_thousands()
+    return [_fit_column(column, cells[name], options, rows) for name, column in columns.items()]
 
 
-def fit_column(
-    name: str, cells: pa.Array, options: ReadOptions, decimal: str | None, declared: bool, rows: Rows
-) -> Column:
-    """Decide the kind of a feature column, and its levels or its scaling."""
-    declared = declared or pa.types.is_dictionary(cells.type)
-    kind = "category" if declared else kind_of(name, cells, options, decimal, rows)
-    column = Column(name=name, kind=kind, decimal=decimal or ".")
+def _fit_column(column: Column, cells: pa.Array, options: ReadOptions, rows: Rows) -> Column:
+    """Add its levels or its scaling to a column whose kind and convention are known."""
+    name, kind = column.name, column.kind
     if kind == "category":
-        return _fit_levels(column, cells, options, declared)
-    if kind == "time" and is_text(cells):
-        column = replace(column, day_first=parsing.day_order(cells))
-    numbers = np.asarray(column.read(cells, options, rows=rows))
+        return _fit_levels(column, cells, options)
+    numbers = np.asarray(column.read(cells, options, getattr(column, RULES[kind].option), rows))
     column.refuse_infinity(numbers, rows)
     present = numbers[~np.isnan(numbers)]
     column = replace(column, missing_rate=1 - len(present) / len(numbers))
@@ -118,41 +163,41 @@ def fit_column(
         distances = np.minimum(np.abs(present[present != center] - center), np.finfo(float).max)
     # The standard deviation of a normal column, but robust to outliers and not zero in a sparse column.
     scale = np.quantile(distances, 0.68, method="lower") if len(distances) else 1.0
-    return replace(column, center=float(center), scale=float(scale))
+    cycles = find_cycles(present) if kind == "time" else ()
+    return replace(column, center=float(center), scale=float(scale), cycles=cycles)
 
 
-def kind_of(
-    name: str, cells: pa.Array, options: ReadOptions, decimal: str | None, rows: Rows = IN_ORDER
-) -> Kind:
+def kind_of(name: str, cells: pa.Array, options: ReadOptions, rows: Rows = IN_ORDER) -> Kind:
     """A column's kind. A few stray cells do not change it; `Column.read` reports them later."""
     if pa.types.is_boolean(cells.type):
         return "category"
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         return "time"
-    if parsing.plain_numbers(cells, decimal or ".") is not None:
+    if parsing.plain_numbers(cells, ".") is not None:
         return "number"
-    counts = parsing.count_levels(cells, name, options)
+    counts = count_spellings(count_texts(cells), name, options)
     filled = {text: count for text, count in counts.items() if level_key(text) not in PLACEHOLDERS}
-    numbers = {text: number for text in filled if (number := parse_number(text, decimal or ".")) is not None}
+    if filled and all(map(DATE.fullmatch, filled)):
+        return "time"
+    numbers = {text: number for text in filled if (number := parse_number(text, ".")) is not None}
     strays = [text for text in filled if text not in numbers]
-    total = sum(filled.values())
     if not counts or (numbers and not strays):
-        grouped = next((text for text in numbers if "," in text), None)
-        if grouped and decimal is None and parse_number(grouped, ",") != numbers[grouped]:
-            logger.warning(
-                f"Column {name!r}: read {grouped!r} as thousands; `read_options['decimal']` changes that."
-            )
         return "number"
-    if total and sum(count for text, count in filled.items() if DATE.fullmatch(text)) >= MOSTLY * total:
+
+    def is_mostly(texts: Collection[str]) -> bool:
+        """Whether these fill most rows, or are most of the distinct cells, as beside 'not done'."""
+        n_rows = sum(filled[text] for text in texts)
+        return n_rows >= MOSTLY * sum(filled.values()) or len(texts) >= MOSTLY * len(filled)
+
+    if filled and is_mostly(list(filter(DATE.fullmatch, filled))):
         return "time"
     if not numbers:
         return "category"
-    share = sum(filled[text] for text in numbers) / total
     # Grades such as 0, 1, 2 and 3+ are levels, and so are codes that happen to be mostly digits.
     coded = len(numbers) <= FEW_LEVELS and all(number.is_integer() for number in numbers.values())
-    if not coded and not ID_NAME.search(name) and (share >= MOSTLY or all(map(BOUND.fullmatch, strays))):
+    if not coded and not ID_NAME.search(name) and (is_mostly(numbers) or all(map(BOUND.fullmatch, strays))):
         return "number"
-    if share >= 0.5:
+    if len(numbers) > len(strays) or 2 * sum(filled[text] for text in numbers) >= sum(filled.values()):
         texts, positions = parsing.distinct(cells)
         row = rows[np.array([text.strip() == strays[0] for text in texts])[positions].argmax()] + 1
         logger.warning(
@@ -162,7 +207,8 @@ def kind_of(
     return "category"
 
 
-def with_levels(column: Column, counts: dict[str, int], n_rows: int) -> Column:
+def with_levels(column: Column, spellings: dict[str, int], n_rows: int) -> Column:
+    counts = merge_levels(spellings, column.name, column.declared)
     if len(counts) > MAX_LEVELS:
         raise InputError(
             f"Column {column.name!r} has at least {len(counts):,} levels; the limit is {MAX_LEVELS:,}, "
@@ -171,9 +217,9 @@ def with_levels(column: Column, counts: dict[str, int], n_rows: int) -> Column:
     return replace(column, levels=tuple(counts), missing_rate=1 - sum(counts.values()) / n_rows)
 
 
-def _fit_levels(column: Column, cells: pa.Array, options: ReadOptions, declared: bool) -> Column:
-    counts = parsing.count_levels(cells, column.name, options)
-    if not declared and len(counts) >= FEW_LEVELS:
+def _fit_levels(column: Column, cells: pa.Array, options: ReadOptions) -> Column:
+    counts = count_spellings(count_texts(cells), column.name, options)
+    if not column.declared and len(counts) >= FEW_LEVELS and len(group_spellings(counts)) >= FEW_LEVELS:
         n_present = sum(counts.values())
         column = replace(column, missing_rate=1 - n_present / len(cells))
         singles = [text for text, count in counts.items() if count == 1]
@@ -185,13 +231,18 @@ def _fit_levels(column: Column, cells: pa.Array, options: ReadOptions, declared:
 
 
 def _is_named_id(name: str, n_distinct: int, n_present: int) -> bool:
-    """Whether a column is an identifier: `patient_id` with few rows a value, not `site_id` with many."""
+    """Whether a column names people, or is another id with few rows a value, unlike `site_id`."""
+    if PERSON_NAME.fullmatch(name):
+        return n_distinct >= FEW_LEVELS
     return bool(ID_NAME.search(name)) and n_distinct >= max(FEW_LEVELS, n_present / 10)
 
 
 def _is_numeric_id(name: str, present: np.ndarray) -> bool:
     """Whether numbers are identifiers. They may be prices or years, so the name must suggest it too."""
-    if not (ID_NAME.search(name) or COUNTER_NAME.fullmatch(name)) or (present % 1).any():
+    if (
+        not (ID_NAME.search(name) or PERSON_NAME.fullmatch(name) or COUNTER_NAME.fullmatch(name))
+        or (present % 1).any()
+    ):
         return False
     n_distinct = len(np.unique(present))
     counts_rows = n_distinct == len(present) >= FEW_LEVELS and np.ptp(present) < 3 * len(present)

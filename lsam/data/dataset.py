@@ -23,7 +23,7 @@ ROLES = ("target", "groups", "times", "weights")
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Dataset:
-    """The rows that have a label. Features stay as the source gave them."""
+    """The rows that have a label and a weight above 0. Features stay as the source gave them."""
 
     name: str
     features: Spool
@@ -39,6 +39,9 @@ class Dataset:
     named: bool = True  # If not, the features are x0, x1, ..., and a model finds them by position.
     roles: dict[str, str | None] = field(default_factory=dict)  # The non-feature columns' names, by role.
     dropped: tuple[str, ...] = ()
+    finds_groups: bool = (
+        True  # Whether, with no `groups`, copies and rows that share an id are kept together.
+    )
 
     def __len__(self) -> int:
         return len(self.target)

@@ -13,11 +13,15 @@ import numpy as np
 import pyarrow as pa
 
 from lsam.data import parsing, shards
-from lsam.data.columns import LEFT_OUT, Column, fit_column, fit_columns, with_levels
+from lsam.data.columns import LEFT_OUT, Column, fit_columns, read_columns, with_levels
+from lsam.data.conventions import Conventions
+from lsam.data.copies import find_groups
 from lsam.data.dataset import Dataset
-from lsam.data.labels import fit_classes
+from lsam.data.labels import class_codes, fit_classes
+from lsam.data.levels import count_spellings, count_texts
 from lsam.data.options import MAX_LEVELS
 from lsam.data.schema import Schema
+from lsam.data.wild import tame_rows
 from lsam.errors import InputError
 from lsam.files.cells import PLACEHOLDERS, level_key
 from lsam.files.frames import Frame
@@ -72,11 +76,19 @@ def fit_schema(dataset: Dataset, rows: np.ndarray | None = None) -> Schema:
 @contextmanager
 def encoded(dataset: Dataset, schema: Schema, rows: np.ndarray | None = None) -> Iterator[Table]:
     """The sorted `rows` (or all) as a `Table`: in memory, or in temporary shards if they are too many."""
-    if len(dataset if rows is None else rows) * len(schema.features) <= shards.MAX_LOADED_CELLS:
+    if len(dataset if rows is None else rows) * len(schema.n_levels) <= shards.MAX_LOADED_CELLS:
         yield Table.concatenate(list(encode_batches(dataset, schema, rows)))
         return
     with TemporaryDirectory(prefix="lsam-") as scratch:
         yield encode_rows(dataset, schema, Path(scratch, "table"), rows)
+
+
+@contextmanager
+def training_table(dataset: Dataset) -> Iterator[tuple[Schema, Table]]:
+    """A fit's schema and table: without wild outcomes, and with the groups that were found."""
+    schema = fit_schema(dataset, rows := tame_rows(dataset))
+    with encoded(dataset, schema, rows) as table:
+        yield schema, replace(table, groups=find_groups(dataset, schema, table, rows))
 
 
 def encode_rows(dataset: Dataset, schema: Schema, folder: Path, rows: np.ndarray | None = None) -> Table:
@@ -89,11 +101,16 @@ def encode_batches(dataset: Dataset, schema: Schema, rows: np.ndarray | None = N
     if rows is not None and not len(rows):
         raise InputError(f"{dataset.name} has no rows left to encode.")
     roles: dict[str, Any] = {"weights": dataset.weights, "groups": dataset.groups, "times": dataset.times}
+    conventions = Conventions(dataset.options)
     for positions, batch in _batches(dataset, rows):
-        distinct = pa.array(dataset.target[positions]).dictionary_encode()
+        labels = dataset.target[positions]
+        if len(schema.classes):
+            distinct = pa.array(labels).dictionary_encode()
+            codes = class_codes(distinct.dictionary.to_numpy(zero_copy_only=False), schema.classes)
+            labels = codes[distinct.indices.to_numpy()]
         yield replace(
-            schema.encode(batch, rows=dataset.file_rows[positions]),
-            labels=schema.encode_labels(distinct.dictionary)[0][distinct.indices.to_numpy()],
+            schema.encode(batch, rows=dataset.file_rows[positions], conventions=conventions),
+            labels=labels,
             **{name: array[positions] for name, array in roles.items() if array is not None},
         )
 
@@ -126,9 +143,10 @@ def _refit_sparse(
         if not any(len(cells) for cells, _ in found.get(column.name, ())):
             return column
         pieces, numbers = zip(*found[column.name], strict=True)
-        cells, declared = pa.chunked_array(pieces).combine_chunks(), column.name in dataset.categorical
-        mark = parsing.decimal_marks([cells], dataset.options)[0] or column.decimal
-        return fit_column(column.name, cells, dataset.options, mark, declared, np.concatenate(numbers))
+        alone = Frame(pa.table({column.name: pa.chunked_array(pieces)}))
+        (refitted,) = fit_columns(alone, dataset.categorical, dataset.options, np.concatenate(numbers))
+        is_unsettled = refitted.kind == column.kind == "number" and refitted.decimal is None
+        return replace(refitted, decimal=column.decimal) if is_unsettled else refitted
 
     return list(map(refit, columns))
 
@@ -138,18 +156,19 @@ def _counted(dataset: Dataset, rows: np.ndarray | None, columns: list[Column]) -
     options, n_rows = dataset.options, len(dataset if rows is None else rows)
     texts = {column.name: Counter[str]() for column in columns if column.kind == "category"}
     numeric = [column for column in columns if column.kind not in ("category", *LEFT_OUT)]
-    n_present = Counter[str]()
+    n_present, conventions = Counter[str](), Conventions(options)
     for positions, batch in _batches(dataset, rows):
-        for column in numeric:
-            numbers = column.read(batch[column.name], options, rows=dataset.file_rows[positions])
+        cells = [batch[column.name] for column in numeric]
+        read = read_columns(numeric, cells, options, conventions, dataset.file_rows[positions])
+        for column, numbers in zip(numeric, read, strict=True):
             n_present[column.name] += len(batch) - int(np.isnan(numbers).sum())
         for name, counts in texts.items():
             if len(counts) <= 2 * MAX_LEVELS:  # Beyond that the column is refused, whatever else it holds.
-                counts.update(parsing.count_texts(batch[name]))
+                counts.update(count_texts(batch[name]))
 
     def counted(column: Column) -> Column:
         if column.name in texts:
-            return with_levels(column, parsing.merge_levels(texts[column.name], column.name, options), n_rows)
+            return with_levels(column, count_spellings(texts[column.name], column.name, options), n_rows)
         if column.kind in LEFT_OUT:
             return column
         return replace(column, missing_rate=1 - n_present[column.name] / n_rows)

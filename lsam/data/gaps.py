@@ -10,6 +10,8 @@ import pyarrow as pa
 from jaxtyping import Float
 from numpy.random import Generator
 
+from lsam.data.columns import read_columns
+from lsam.data.conventions import Conventions
 from lsam.data.dataset import Dataset
 from lsam.data.encoding import fit_schema
 from lsam.data.schema import Schema
@@ -62,8 +64,9 @@ def with_gaps(
     draw = _plugged if is_plugin(mechanism) else _built_in
     reads_all = is_plugin(mechanism) or needs_driver(mechanism)
     needed = range(len(schema.features)) if reads_all else chosen.tolist()
+    n_levels = schema.n_levels[: len(schema.features)]
     with _by_column(dataset, schema, needed) as read:
-        for index, rows, hidden in draw(read, schema.n_levels, mechanism, chosen, rate, rng):
+        for index, rows, hidden in draw(read, n_levels, mechanism, chosen, rate, rng):
             hidden = hidden & exposed
             masks[schema.features[index]] = pa.array(hidden)  # A bit a row.
             n_hidden, n_observed = n_hidden + int(hidden.sum()), n_observed + int(exposed[rows].sum())
@@ -75,11 +78,12 @@ def with_gaps(
 def _by_column(dataset: Dataset, schema: Schema, indices: Sequence[int]) -> Iterator[Read]:
     """A reader of single features, copied to disk in one pass since opening a batch reads all columns."""
     starts = {index: at * len(dataset) for at, index in enumerate(indices)}
+    columns, conventions = [schema.used[index] for index in starts], Conventions(dataset.options)
     with tempfile.TemporaryFile() as file:
         for span, batch in dataset.features.batches():
-            for index, start in starts.items():
-                column = schema.used[index]
-                numbers = column.read(batch[column.name], dataset.options, rows=dataset.file_rows[span])
+            cells = [batch[column.name] for column in columns]
+            found = read_columns(columns, cells, dataset.options, conventions, dataset.file_rows[span])
+            for start, numbers in zip(starts.values(), found, strict=True):
                 file.seek(8 * (start + span.start))
                 file.write(np.ascontiguousarray(numbers, float).data)
 

@@ -1,12 +1,11 @@
-"""Whole columns as numbers, times or levels.
+"""Whole columns as numbers or times.
 
 The rules are those of `cells`, applied once to each distinct cell. Arrow's casts are a short cut for
 columns that are spelled plainly.
 """
 
 import math
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 
@@ -15,16 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lsam.data.options import ReadOptions
-from lsam.errors import InputError
 from lsam.files import cells as rules
 from lsam.files.cells import PLACEHOLDERS, gap_keys, level_key, text_of
 from lsam.files.frames import Cells, is_numeric, is_text
-from lsam.files.options import MAX_CELL_CHARACTERS
 
 Floats = np.ndarray | list[float]  # NaN is a gap.
-SAMPLE_ROWS = 500
 FIRST_TRY = 100  # A cast that fails is slow, so it is tried on this many rows first.
-UNSEEN = -1.0
 
 
 class StrayCellError(Exception):
@@ -50,50 +45,6 @@ def filled_rows(cells: pa.Array, options: ReadOptions) -> np.ndarray:
     return np.flatnonzero(np.array([level_key(text) not in gaps for text in texts])[positions])
 
 
-def count_levels(cells: pa.Array, name: str, options: ReadOptions) -> dict[str, int]:
-    return merge_levels(count_texts(cells), name, options)
-
-
-def count_texts(cells: pa.Array) -> Counter[str]:
-    texts, positions = distinct(cells)
-    counts = Counter[str]()
-    for text, count in zip(texts, np.bincount(positions, minlength=len(texts)).tolist(), strict=True):
-        counts[text] += count
-    return counts
-
-
-def merge_levels(counts: Mapping[str, int], name: str, options: ReadOptions) -> dict[str, int]:
-    """Each level in its commonest spelling, with its number of rows; the most frequent first."""
-    gaps, totals, spellings = gap_keys(options.missing), Counter[str](), dict[str, str]()
-    for text, count in sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])):
-        if len(text) > MAX_CELL_CHARACTERS:
-            raise InputError(
-                f"Column {name!r} has a cell of over {MAX_CELL_CHARACTERS:,} characters; drop it."
-            )
-        if count and (key := level_key(text)) not in gaps:
-            totals[key] += count
-            spellings.setdefault(key, text.strip())
-    return {spellings[key]: totals[key] for key in sorted(totals, key=lambda key: (-totals[key], key))}
-
-
-def decimal_marks(columns: Sequence[Cells], options: ReadOptions) -> Sequence[str | None]:
-    """The decimal mark of each column, where the user gave one or the table shows it."""
-    if options.decimal:
-        return [options.decimal] * len(columns)
-    samples = []
-    for cells in columns:
-        if isinstance(cells, pa.Array):
-            cells = cells.drop_null()[:SAMPLE_ROWS].to_pylist() if is_text(cells) else []
-        samples.append("\n".join([cell for cell in cells if isinstance(cell, str)]))
-    return rules.decimal_marks(samples) if any(samples) else [None] * len(columns)
-
-
-def read_codes(cells: Cells, codes: Mapping[str, int], options: ReadOptions) -> Floats:
-    """The code of each cell's level, or UNSEEN."""
-    gaps = gap_keys(options.missing)
-    return _each(cells, lambda text: math.nan if (key := level_key(text)) in gaps else codes.get(key, UNSEEN))
-
-
 def read_numbers(cells: Cells, decimal: str, options: ReadOptions) -> Floats:
     numbers: Floats | None = None
     if isinstance(cells, pa.Array):
@@ -101,7 +52,7 @@ def read_numbers(cells: Cells, decimal: str, options: ReadOptions) -> Floats:
     elif all(type(cell) in (float, int, bool) for cell in cells):
         numbers = list(cells)
     if numbers is None:
-        numbers = _each(cells, _or_gap(lambda text: rules.parse_number(text, decimal), options))
+        numbers = read_each(cells, _or_gap(lambda text: rules.parse_number(text, decimal), options))
     return without_codes(numbers, options)
 
 
@@ -113,6 +64,8 @@ def plain_numbers(cells: pa.Array, decimal: str) -> np.ndarray | None:
             if pc.any(pc.match_substring(cells, ".")).as_py():
                 return None
             cells = pc.replace_substring(cells, ",", ".")
+    elif pa.types.is_duration(cells.type):
+        return cells.cast(pa.duration("us"), safe=False).cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6
     elif not (is_numeric(cells) or pa.types.is_boolean(cells.type) or pa.types.is_decimal(cells.type)):
         return None
     with suppress(pa.ArrowInvalid):
@@ -126,15 +79,12 @@ def without_codes(numbers: Floats, options: ReadOptions) -> Floats:
     if not options.missing:
         return numbers
     codes = [code for text in options.missing if (code := rules.parse_number(text, ".")) is not None]
-    return np.where(np.isin(numbers, codes), np.nan, numbers)
-
-
-def day_order(cells: Cells) -> bool | None:
-    return rules.day_order(distinct(cells)[0] if isinstance(cells, pa.Array) else map(text_of, cells))
+    with np.errstate(over="ignore"):  # A column of float32 holds only the nearest number to a code.
+        return np.where(np.isin(numbers, [*codes, *np.array(codes, np.float32)]), np.nan, numbers)
 
 
 def read_times(cells: Cells, day_first: bool | None, options: ReadOptions) -> Floats:
-    """Seconds since 1970. `day_first` applies where neither the options nor the cells settle it."""
+    """Seconds since 1970. `day_first` matters only for the dates that could be either way round."""
     if isinstance(cells, pa.Array):
         moments = cells
         if is_text(cells) and not options.missing:
@@ -144,12 +94,11 @@ def read_times(cells: Cells, day_first: bool | None, options: ReadOptions) -> Fl
         if pa.types.is_timestamp(moments.type) or pa.types.is_date(moments.type):
             microseconds = moments.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
             return microseconds.to_numpy(zero_copy_only=False) / 1e6
-    orders = (options.day_first, day_order(cells), day_first)
-    day_first = next((order for order in orders if order is not None), None)
-    return _each(cells, _or_gap(lambda text: rules.parse_time(text, day_first), options))
+    return read_each(cells, _or_gap(lambda text: rules.parse_time(text, day_first), options))
 
 
-def _each(cells: Cells, read: Callable[[str], float | None]) -> Floats:
+def read_each(cells: Cells, read: Callable[[str], float | None]) -> Floats:
+    """Apply `read` to each cell's text. It gives None for a stray cell."""
     if not isinstance(cells, pa.Array):
         values = [read(text_of(cell)) for cell in cells]
         if None in values:

@@ -1,6 +1,7 @@
 """The schema: all that is learned from training rows about how to turn a user's table into a `Table`."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import compress, islice, product
@@ -9,8 +10,10 @@ from typing import Any, Self
 import numpy as np
 
 from lsam.data import labels as labelling
-from lsam.data import parsing
-from lsam.data.columns import IN_ORDER, LEFT_OUT, Column, Rows
+from lsam.data.columns import IN_ORDER, LEFT_OUT, Column, Rows, read_columns
+from lsam.data.conventions import Conventions
+from lsam.data.cycles import phases
+from lsam.data.levels import UNSEEN
 from lsam.data.options import ReadOptions
 from lsam.errors import InputError
 from lsam.files.frames import Frame
@@ -39,7 +42,7 @@ class Schema:
 
     @cached_property
     def used(self) -> tuple[Column, ...]:
-        """The columns that are features, in the order of a Table's."""
+        """The columns that are features, in the order of a Table's first ones."""
         return tuple(column for column in self.columns if column.kind not in LEFT_OUT)
 
     @cached_property
@@ -47,29 +50,53 @@ class Schema:
         return tuple(column.name for column in self.used)
 
     @cached_property
-    def n_levels(self) -> tuple[int, ...]:
-        return tuple(len(column.levels) for column in self.used)
+    def owners(self) -> np.ndarray:
+        """For each feature of a Table, its place in `used`. Times' cycles follow all the columns."""
+        cycles = [index for index, column in enumerate(self.used) for _ in column.cycles]
+        return np.array([*range(len(self.used)), *cycles], int)
 
-    def encode(self, X: Any, *, rows: Rows = IN_ORDER) -> Table:
-        """Encode rows without labels. Messages name a row as `rows` does. Absent columns are unavailable."""
+    @cached_property
+    def n_levels(self) -> tuple[int, ...]:
+        return tuple(len(self.used[index].levels) for index in self.owners)
+
+    def owned_by(self, indices: Sequence[int] | np.ndarray) -> tuple[int, ...]:
+        """The features of a Table that come from the columns at these places in `used`."""
+        return tuple(np.flatnonzero(np.isin(self.owners, indices)).tolist()) if len(indices) else ()
+
+    def names_of(self, features: Sequence[int]) -> list[str]:
+        """The names of the columns that these features of a Table come from, each once."""
+        return [self.features[index] for index in np.unique(self.owners[list(features)])]
+
+    def encode(self, X: Any, *, rows: Rows = IN_ORDER, conventions: Conventions | None = None) -> Table:
+        """Encode rows without labels. Messages name a row as `rows` does. Absent columns are unavailable.
+
+        The batches of one table share their `conventions`.
+        """
         positions = self._positions(frame := Frame(X))
-        raw = self._read(frame, positions, rows)
-        is_absent = np.array([position is None for position in positions])
-        values, observed = np.empty(raw.shape, np.float32), np.empty(raw.shape, bool)
+        raw = self._read(frame, positions, rows, conventions or Conventions())
+        is_absent, shape = (
+            np.array([position is None for position in positions]),
+            (len(raw), len(self.owners)),
+        )
+        values, observed = np.empty(shape, np.float32), np.empty(shape, bool)
         step = max(BLOCK_CELLS // len(self.used), 1)
         for start in range(0, len(raw), step):
-            block = slice(start, start + step)
-            values[block], observed[block] = self._scale(raw[block], rows[block], is_absent)
+            span = slice(start, start + step)
+            block = span, slice(len(self.used))
+            values[block], observed[block] = self._scale(raw[span], rows[span], is_absent)
+        for at, cycle in enumerate(self._cycles, len(self.used)):
+            found = phases(cycle, raw[:, self.owners[at]])
+            values[:, at], observed[:, at] = np.nan_to_num(found), ~np.isnan(found)
         about: dict[str, Any] = {"n_levels": self.n_levels, "task": self.task, "n_classes": len(self.classes)}
         return Table(
-            values=values, observed=observed, unavailable=tuple(is_absent.nonzero()[0].tolist()), **about
+            values=values, observed=observed, unavailable=self.owned_by(is_absent.nonzero()[0]), **about
         )
 
     def encode_labels(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
         """Class codes or outcomes for every row (0 where there is no label), and which rows have one."""
-        present, labelled = labelling.present_labels(y)
-        has_classes = get_task(self.task).has_classes
-        known = labelling.class_codes(present, self.classes) if has_classes else labelling.outcomes(present)
+        known, labelled = labelling.present_labels(y, self.task, self.options)
+        if get_task(self.task).has_classes:
+            known = labelling.class_codes(known, self.classes)
         labels = np.zeros(len(labelled), known.dtype)
         labels[labelled] = known
         return labels, labelled
@@ -96,7 +123,10 @@ class Schema:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
-        columns = [Column(**column | {"levels": tuple(column["levels"])}) for column in saved["columns"]]
+        columns = [
+            Column(**column | {name: tuple(column.get(name, ())) for name in ("levels", "cycles")})
+            for column in saved["columns"]
+        ]
         return cls(
             columns=tuple(columns),
             named=saved["named"],
@@ -109,7 +139,7 @@ class Schema:
 
     def _positions(self, frame: Frame) -> list[int | None]:
         """Where each feature is in the frame; None if it is absent."""
-        if self.named and (frame.names or not frame.n_columns):
+        if self.named and (frame.is_named or (frame.names and self._names.issuperset(frame.names))):
             found = match_columns(names := frame.names or [], self.features)
             if None in found:
                 self._check_absent(names, found)
@@ -119,7 +149,20 @@ class Schema:
                 f"X has {frame.n_columns} features, but LSAM is expecting "
                 f"{len(self.columns)} features as input."
             )
-        return [position for position, column in enumerate(self.columns) if column.kind not in LEFT_OUT]
+        places: Sequence[int] = range(frame.n_columns)
+        if not self.named and set(frame.names or ()) == set(
+            map(str, places)
+        ):  # Positions, perhaps reordered.
+            places = np.argsort(list(map(int, frame.names or ()))).tolist()
+        return [at for at, column in zip(places, self.columns, strict=True) if column.kind not in LEFT_OUT]
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return {column.name for column in self.columns}
+
+    @cached_property
+    def _cycles(self) -> list[str]:
+        return [cycle for column in self.used for cycle in column.cycles]
 
     def _check_absent(self, names: list[str], positions: list[int | None]) -> None:
         """A column may be absent, unless it seems to be there under another name, or all are absent."""
@@ -138,20 +181,19 @@ class Schema:
                 )
         self._note("absent from the table, and taken as not available", is_absent)
 
-    def _read(self, frame: Frame, positions: list[int | None], rows: Rows) -> np.ndarray:
+    def _read(
+        self, frame: Frame, positions: list[int | None], rows: Rows, conventions: Conventions
+    ) -> np.ndarray:
         """Unscaled numbers and level codes, row x feature, with NaN for gaps."""
         if frame.is_matrix and self._takes_matrix:
             return frame.data
-        found = iter(frame.columns([position for position in positions if position is not None]))
-        cells = [() if position is None else next(found) for position in positions]
-        numbers = [
-            texts if column.kind == "number" else () for column, texts in zip(self.used, cells, strict=True)
-        ]
-        marks = parsing.decimal_marks(numbers, self.options)
-        raw = np.full((len(cells), frame.n_rows), np.nan)
-        for index, column in enumerate(self.used):
-            if positions[index] is not None:
-                raw[index] = column.read(cells[index], self.options, marks[index], rows)
+        present = {index: position for index, position in enumerate(positions) if position is not None}
+        columns, cells = [self.used[index] for index in present], frame.columns(list(present.values()))
+        raw = np.full((len(positions), frame.n_rows), np.nan)
+        for index, numbers in zip(
+            present, read_columns(columns, cells, self.options, conventions, rows), strict=True
+        ):
+            raw[index] = numbers
         return raw.T
 
     @cached_property
@@ -186,7 +228,7 @@ class Schema:
             excess = np.minimum(np.abs(tails), np.finfo(float).max) - LINEAR_RANGE
             values.ravel()[far] = np.copysign(LINEAR_RANGE + np.log1p(excess), tails)
         if any(self.n_levels):
-            unseen = (values == parsing.UNSEEN) & np.isinf(limit)
+            unseen = (values == UNSEEN) & np.isinf(limit)
             concerned = unseen.any(axis=0)
             self._note(UNSEEN_NOTE, concerned)
             gaps |= unseen
@@ -208,5 +250,5 @@ def _detail(column: Column) -> str:
     if column.kind == "category":
         return f"{len(column.levels):,} level{'s' * (len(column.levels) > 1)}: {listing(column.levels, 3)}"
     if column.kind == "time":
-        return f"median {np.datetime64(round(column.center), 's')}"
+        return ", ".join([f"median {np.datetime64(round(column.center), 's')}", *column.cycles])
     return f"median {column.center:.6g}"

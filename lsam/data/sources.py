@@ -1,25 +1,23 @@
 """Labelled tables from files, scikit-learn's bundle and OpenML."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
 from lsam.data.dataset import Dataset
 from lsam.data.options import ReadOptions
-from lsam.data.roles import clean_target, encode_groups, encode_times, encode_weights
+from lsam.data.roles import clean_target, counted_rows
 from lsam.data.spool import Spool
 from lsam.errors import InputError
 from lsam.files.formats import read_batches
 from lsam.files.names import find_column, listing, name_key
 from lsam.storage import localize
 from lsam.tasks import TaskName
-
-logger = logging.getLogger(__name__)
 
 BUNDLED = ("breast_cancer", "wine", "iris", "digits", "diabetes")
 
@@ -31,7 +29,7 @@ class Source:
     location: str  # A path, a URI, `sklearn:NAME` or `openml:ID`.
     target: str | None = None
     task: TaskName | None = None  # If None, it is inferred from the target's values.
-    groups: str | None = None
+    groups: str | Literal[False] | None = None  # If None, copies and rows that share an id are groups.
     time: str | None = None
     weight: str | None = None
     drop: tuple[str, ...] = ()
@@ -54,7 +52,7 @@ def _load(source: Source, expect: Sequence[str]) -> Dataset:
         raise InputError(f"{source.location} needs `y`: name the column to predict among {listing(names)}.")
     target = find_column(names, source.target or default_target)
     groups, time, weight = (
-        role and find_column(names, role) for role in (source.groups, source.time, source.weight)
+        find_column(names, role) if role else None for role in (source.groups, source.time, source.weight)
     )
     if target in (groups, time, weight):
         raise InputError(f"Column {target!r} is the target, so it cannot also give groups, times or weights.")
@@ -67,29 +65,29 @@ def _load(source: Source, expect: Sequence[str]) -> Dataset:
         )
 
     spool, table = _spool(chain([first], batches), features, {target, groups, time, weight})
-    task = source.task or ("classification" if target in categorical else None)
-    labels, labelled, task = clean_target(table[target], target, task, options)
+    labels, labelled, task = clean_target(table[target], target, source.task, options, target in categorical)
     if not labelled.any():
         raise InputError(f"{source.location} has no label in column {target!r}; check `y`.")
-    if not labelled.all():
-        logger.warning(f"Left out {(~labelled).sum():,} of {len(table):,} rows, which have no {target!r}.")
-        table = table.filter(labelled)
-        spool = Spool.of(batch.filter(labelled[span]) for span, batch in spool.batches())
-    rows = np.flatnonzero(labelled).astype(np.uint32)
+    roles = {"target": target, "groups": groups, "time": time, "weight": weight}
+    weights, group_cells, times = (table[role] if role else None for role in (weight, groups, time))
+    rows, columns = counted_rows(labelled, options, weights, group_cells, times, roles)
+    counts = np.zeros(len(labelled), bool)
+    counts[rows] = True
+    if not counts.all():
+        spool = Spool.of(batch.filter(counts[span]) for span, batch in spool.batches())
     return Dataset(
         name=name,
         features=spool,
-        target=labels,
+        target=labels[counts[labelled]],
         target_name=target,
         task=task,
         categorical=tuple(column for column in categorical if column not in others),
         options=options,
         file_rows=rows,
         dropped=tuple(find_column(names, column) for column in source.drop),
-        roles={"target": target, "groups": groups, "time": time, "weight": weight},
-        groups=encode_groups(table[groups], options) if groups else None,
-        times=encode_times(table[time], options, time, rows) if time else None,
-        weights=encode_weights(table[weight], options, weight, rows) if weight else None,
+        roles=roles,
+        finds_groups=source.groups is not False,
+        **columns,
     )
 
 
@@ -107,6 +105,10 @@ def _spool(
         return batch.select(features)
 
     return Spool.of(map(divide, batches)), pa.concat_tables(kept)
+
+
+def is_named_table(location: str) -> bool:
+    return location.startswith(("sklearn:", "openml:"))
 
 
 def open_source(source: Source, expect: Sequence[str]) -> tuple[str, Iterator[pa.Table], str, list[str]]:

@@ -18,9 +18,13 @@ def make_folds(table: Table, n_folds: int, seed: int) -> list[Split]:
     return [_split(fold != index, fold == index) for index in np.unique(fold)]
 
 
-def count_members(n_rows: int, asked: int | None, blends: bool) -> int:
-    """The members to train per setting: one for a large table, and by default for the paper's methods."""
-    return 1 if n_rows > MAX_CROSS_VALIDATED else asked or (N_FOLDS if blends else 1)
+def count_members(n_rows: int, asked: int | None, default: int) -> int:
+    """The members to train per setting: always one for a large table."""
+    return 1 if n_rows > MAX_CROSS_VALIDATED else asked or default
+
+
+def model_seeds(seed: int, n_models: int) -> list[int]:
+    return np.random.SeedSequence(seed).generate_state(n_models).tolist()
 
 
 def validation_splits(table: Table, n_folds: int, seed: int) -> list[Split]:
@@ -47,7 +51,7 @@ def tenth_splits(table: Table, n_members: int, seed: int) -> list[Split]:
 
 def blend_splits(table: Table, n_models: int, n_folds: int, seed: int) -> list[tuple[list[Split], int]]:
     """Splits and a seed for each model. All validate on the same rows overall, so they can be blended."""
-    seeds = np.random.SeedSequence(seed).generate_state(n_models).tolist()
+    seeds = model_seeds(seed, n_models)
     first = validation_splits(table, n_folds, seeds[0])
     # Where the folds cover the table, each model can have its own: the members then differ more.
     covers = sum(len(split.validation) for split in first) == len(table)

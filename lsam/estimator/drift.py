@@ -37,9 +37,11 @@ class Drift:
         self._totals = np.zeros((5, len(schema.features)))
 
     def add(self, table: Table) -> None:
-        values = table.values.astype(float)  # 0 in a gap, and at training's median.
+        columns = np.s_[:, : len(self.schema.used)]
+        values = table.values[columns].astype(float)  # 0 in a gap, and at training's median.
         counts = [
-            np.count_nonzero(cells, axis=0) for cells in (table.observed, values, abs(values) > LINEAR_RANGE)
+            np.count_nonzero(cells, axis=0)
+            for cells in (table.observed[columns], values, abs(values) > LINEAR_RANGE)
         ]
         self._totals += [*counts, values.sum(axis=0), (values**2).sum(axis=0)]
         self.n_rows += len(table)

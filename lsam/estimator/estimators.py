@@ -14,17 +14,19 @@ from sklearn import base
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
+from lsam.config import MAX_MEMBERS
 from lsam.data.arrays import as_dataset
+from lsam.data.conventions import Conventions
 from lsam.data.dataset import Dataset
+from lsam.data.new_table import NewTable
 from lsam.data.options import ReadOptions
 from lsam.data.sources import Source, load_dataset
 from lsam.errors import InputError
 from lsam.estimator.drift import Drift
 from lsam.estimator.fitting import fit_predictor
 from lsam.estimator.predictor import Predictor
-from lsam.files.formats import read_batches
 from lsam.presets import Settings, resolve_settings
-from lsam.storage import localize
+from lsam.table import Table
 from lsam.tasks import TaskName
 
 
@@ -52,12 +54,15 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
         """Fit on a NumPy, pandas, Polars or Arrow table, gaps and all, or on the path of a file.
 
         With a path, the other arguments are names of columns, and the file is never loaded whole.
-        Rows with the same value in `groups` stay on one side of every split. With `times`, a member is
-        validated only on rows later than those it trained on. Rows without a label are left out.
+        Rows with the same value in `groups` stay on one side of every split. By default copies do, and rows
+        that share an id; `groups=False` turns that off. With `times`, validation is only on later rows, and
+        the model then trains on all. Rows without a label, or of weight 0, are left out.
         """
         resolve_settings(self.preset, self.settings)  # Refuses a bad setting before a large table is read.
-        if self.n_folds is not None and not (isinstance(self.n_folds, Integral) and self.n_folds >= 1):
-            raise InputError(f"`n_folds` must be None or at least 1, not {self.n_folds!r}.")
+        if self.n_folds is not None and not (
+            isinstance(self.n_folds, Integral) and 1 <= self.n_folds <= MAX_MEMBERS
+        ):
+            raise InputError(f"`n_folds` must be None or from 1 to {MAX_MEMBERS}, not {self.n_folds!r}.")
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         given = self.random_state
@@ -75,7 +80,7 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
         if not isinstance(X, str | PathLike):
             return as_dataset(X, y, self._task, categorical, options, **roles)
         for argument, name in [("y", y), *roles.items(), *(("categorical", name) for name in categorical)]:
-            if not isinstance(name, str | None):
+            if not (isinstance(name, str | None) or (argument, name is False) == ("groups", True)):
                 raise InputError(f"X is a path, so `{argument}` must name a column.")
         columns = y, self._task, roles["groups"], roles["times"], roles["sample_weight"]
         return load_dataset(Source(str(X), *columns, categorical=tuple(categorical), options=options))
@@ -87,14 +92,16 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
         were measured. Their names are its `adapted_features_`. X may be the path of a file.
         """
         drift = Drift(schema := self._fitted.schema)
-        is_path = isinstance(X, str | PathLike)
-        for batch in read_batches(localize(X), schema.options, expect=schema.features) if is_path else [X]:
-            drift.add(schema.encode(batch))
+        if isinstance(X, str | PathLike):
+            for _, table in NewTable.open(schema, str(X)).encoded_batches():
+                drift.add(table)
+        else:
+            drift.add(self._encode(X))
         return copy(self)._adopt(self._fitted.adapt(drift))
 
     def transform(self, X: Any) -> np.ndarray:
         """The latent z of each row, from the first member of the weightiest setting."""
-        return self._fitted.ensemble.latent(self._fitted.schema.encode(X))
+        return self._fitted.ensemble.latent(self._encode(X))
 
     def save(self, path: str | Path) -> None:
         """Write a folder that `lsam.load` and the command line can read."""
@@ -106,13 +113,21 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first.")
         return self.predictor_
 
+    def _encode(self, X: Any) -> Table:
+        """A `decimal` or `day_first` that was set after the fit holds, whatever the cells show."""
+        fitted = self._fitted.parameters.get("read_options") or {}
+        stated = {
+            name: value for name, value in (self.read_options or {}).items() if fitted.get(name) != value
+        }
+        return self._fitted.schema.encode(X, conventions=Conventions(ReadOptions(**stated)))
+
     def _adopt(self, predictor: Predictor) -> Self:
         schema, ensemble = predictor.schema, predictor.ensemble
         self.predictor_ = predictor
         self.n_features_in_ = len(schema.columns)
         self._n_features_out = ensemble.leader.network.d_model
         self.validation_scores_ = ensemble.scores
-        self.adapted_features_ = [schema.features[index] for index in ensemble.blind]
+        self.adapted_features_ = schema.names_of(ensemble.blind)
         learned = dict(zip(schema.features, ensemble.drop_probabilities(len(schema.features)), strict=True))
         self.drop_probabilities_ = np.array([learned.get(column.name, 1.0) for column in schema.columns])
         self.__dict__.pop("feature_names_in_", None)
@@ -160,7 +175,7 @@ class LSAMClassifier(base.ClassifierMixin, _LSAM):
     _task = "classification"
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self._fitted.predict(X)
+        return self._fitted.ensemble.predict(self._encode(X))
 
     def predict(self, X: Any) -> np.ndarray:
         best = self.predict_proba(X).argmax(axis=1)
@@ -173,7 +188,7 @@ class LSAMRegressor(base.RegressorMixin, _LSAM):
     _task = "regression"
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._fitted.predict(X)
+        return self._fitted.ensemble.predict(self._encode(X))
 
 
 def load(path: str | Path) -> LSAMClassifier | LSAMRegressor:

@@ -63,7 +63,7 @@ def evaluate(
 
 def evaluate_table(predictor: Predictor, table: Table, positive: Any = None) -> Evaluation:
     code, classes = positive_class(predictor, positive), predictor.schema.classes.tolist()
-    table, task = table.weighted(), predictor.ensemble.task
+    task = predictor.ensemble.task
     n_groups = int(group_codes(table).max() + 1)
     if classes and (table.y == table.y[0]).all():
         logger.warning(f"Every row is of class {classes[table.y[0]]!r}, so AUROC and AUPRC are undefined.")
@@ -170,7 +170,9 @@ def _bins(values: np.ndarray, edges: np.ndarray) -> list[np.ndarray]:
 
 
 def _shifts(predictor: Predictor, table: Table) -> list[MissingShift]:
-    moved = moved_rates(predictor.schema, table.missing_shares(0), effective_size(table))
+    moved = moved_rates(
+        predictor.schema, table.missing_shares(0)[: len(predictor.schema.used)], effective_size(table)
+    )
     shifts = predictor.harmful(moved, table.unavailable)
     if shifts:
         logger.warning(f"The missing rate has moved since training in {listing([s.column for s in shifts])}.")

@@ -98,11 +98,11 @@ def table_importance(
     sets += [(name, _panel(names, name, columns)) for name, columns in (panels or {}).items()]
     missing, drop = table.missing_shares(0), ensemble.drop_probabilities(len(names))
     affordable = int(np.clip(WORK_CELLS // (len(sets) * len(names)), FEWEST_ROWS, MOST_ROWS))
-    table = _balanced_sample(table.weighted(), max_rows or affordable)
+    table = _balanced_sample(table, max_rows or affordable)
 
-    subsets = np.ones((len(sets) + 1, len(names)), bool)  # The last hides nothing.
+    subsets = np.ones((len(sets) + 1, table.n_features), bool)  # The last hides nothing.
     for index, (_, hidden) in enumerate(sets):
-        subsets[index, hidden] = False
+        subsets[index, list(predictor.schema.owned_by(hidden))] = False
     by_subset = np.empty((len(subsets), len(table)))
     for row, predictions in enumerate(ensemble.predict_subsets(table, subsets)):
         by_subset[:, row] = ensemble.task.row_losses(predictions, np.full(len(subsets), table.y[row]))
@@ -133,9 +133,10 @@ def explain_row(
         raise InputError(f"There is no row {row} among {len(table):,}, which are counted from 0.")
     others = table if reference is None else predictor.schema.encode(reference)
     one = table.take(np.array([row]))
-    observed, code = np.flatnonzero(one.observed[0]), positive_class(predictor, positive)
+    has_value, code = one.observed[0, : len(names)], positive_class(predictor, positive)
+    observed = np.flatnonzero(has_value)
     # Each observed value is a player, and the gaps together are the last one.
-    players = np.where(one.observed[0], one.observed[0].cumsum() - 1, len(observed))
+    players = np.where(has_value, has_value.cumsum() - 1, len(observed))[predictor.schema.owners]
     n_players = len(observed) + 1
     effects = _shapley(lambda subsets: next(ensemble.predict_subsets(one, subsets)), players, n_players)
     if code is None and ensemble.task.has_classes:
@@ -146,6 +147,8 @@ def explain_row(
 
     (baseline, prediction, shares), measurements = map(of_interest, effects), []
     for at, after in _measured(ensemble, one, plausible_values(one, others)):
+        if at >= len(names):
+            continue
         low, high = np.percentile(of_interest(after), [5, 95]).tolist()
         measurements.append(Measurement(names[at], ensemble.task.gain(after), low, high))
     return RowExplanation(

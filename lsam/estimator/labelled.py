@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lsam.data.labels import class_codes, present_labels
-from lsam.data.roles import encode_roles
+from lsam.data.roles import counted_rows
 from lsam.data.schema import Schema
 from lsam.errors import InputError
 from lsam.estimator.predictor import Predictor
@@ -30,16 +30,14 @@ def predictor_of(model: Any) -> Predictor:
 
 def encode_labelled(schema: Schema, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Table:
     """The rows that can be scored: those with a label that the model knows."""
-    table, (labels, labelled) = schema.encode(X), present_labels(y)
+    table, (labels, labelled) = schema.encode(X), present_labels(y, schema.task, schema.options)
     if len(labelled) != len(table):
         raise InputError(f"There are {len(table)} rows but {len(labelled)} labels.")
-    columns = encode_roles(len(table), schema.options, sample_weight, groups)
     if not labelled.any():
         raise InputError("No row has a label: the target is empty or NaN throughout.")
-    if not labelled.all():
-        logger.warning(f"Left out {(~labelled).sum():,} of {len(table):,} rows, which have no label.")
-    known = known_rows(schema, labels)
-    table = replace(table, **columns).take(np.flatnonzero(labelled)[known])
+    rows, roles = counted_rows(labelled, schema.options, sample_weight, groups)
+    known = known_rows(schema, labels := labels[np.isin(np.flatnonzero(labelled), rows)])
+    table = replace(table.take(rows), **roles).take(known)
     return replace(table, labels=schema.encode_labels(labels[known])[0])
 
 

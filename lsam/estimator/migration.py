@@ -28,5 +28,6 @@ def from_version_1(saved: dict[str, Any], arrays: Tree) -> None:
             ones = np.ones(n_features, np.float32)
             trees["constants"] |= {"normalisation": ones[0], "flag_gain": ones, "has_gaps": 0 * ones}
         trees["constants"] = stack([trees["constants"]] * n_members)
+    saved["schema"]["options"]["as_shown"] = False  # It learned from a workbook's 60% as 0.6.
     saved["blend"]["inverse_temperatures"] = saved["blend"].pop("sharpness")
     saved.update(link=saved["outcome"], missing_shares=[0.0], blends=[saved["blend"]], evidence=[], blind=[])

@@ -12,7 +12,7 @@ import numpy as np
 from lsam import storage
 from lsam.config import MODEL_FILE
 from lsam.data.schema import Schema
-from lsam.errors import InputError
+from lsam.errors import DamagedError, InputError
 from lsam.estimator.blend import Blend
 from lsam.estimator.calibration import Calibration
 from lsam.estimator.drift import Drift, MissingShift
@@ -51,12 +51,12 @@ class Predictor:
                 f"It takes {MIN_ADAPTING_ROWS} rows to tell rates of gaps, and there are {drift.n_rows}."
             )
         moved = sorted(self.schema.features.index(shift.column) for shift in drift.moved_rates())
-        return replace(self, ensemble=replace(self.ensemble, blind=tuple(moved)))
+        return replace(self, ensemble=replace(self.ensemble, blind=self.schema.owned_by(moved)))
 
     def harmful(self, shifts: list[MissingShift], unavailable: Iterable[int]) -> list[MissingShift]:
         """The shifts in features whose gaps the model may read meaning into."""
         reads_any = any(part.setting.get("missing_flags", True) for part in self.ensemble.parts)
-        harmless = {self.schema.features[index] for index in (*self.ensemble.blind, *unavailable)}
+        harmless = set(self.schema.names_of([*self.ensemble.blind, *unavailable]))
         return [shift for shift in shifts if reads_any and shift.column not in harmless]
 
     def save(self, path: str | Path) -> None:
@@ -91,6 +91,13 @@ class Predictor:
             if not (path / name).is_file():
                 raise InputError(f"{path} is not a saved model: there is no {path / name}.")
         saved, weights = storage.read_json(path / MODEL_FILE, FORMAT, VERSION), (path / WEIGHTS).read_bytes()
+        try:
+            return cls._from_saved(saved, weights, path)
+        except (KeyError, TypeError, IndexError) as error:  # Format 1 has no checksum that would show it.
+            raise DamagedError(f"{path / MODEL_FILE} is damaged: {type(error).__name__}: {error}.") from None
+
+    @classmethod
+    def _from_saved(cls, saved: dict[str, Any], weights: bytes, path: Path) -> Self:
         if hashlib.sha256(weights).hexdigest() != saved["weights_sha256"]:
             raise InputError(f"{path / WEIGHTS} is truncated, altered or another model's; copy it again.")
         arrays = archive.from_bytes(weights, str(path / WEIGHTS))

@@ -3,7 +3,6 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -14,11 +13,10 @@ import numpy as np
 
 from lsam.errors import InputError
 
-GAPS = frozenset({"", "na", "n/a", "nan", "null", "?", ".", "#n/a", "#na", "<na>", "\\n"})
+SHEET_ERRORS = ("#div/0!", "#value!", "#num!", "#ref!", "#null!", "#name?", "#spill!", "#calc!")
+GAPS = frozenset({"", "na", "n/a", "nan", "null", "?", ".", "#n/a", "#na", "<na>", "\\n", *SHEET_ERRORS})
 # Each of these is a level among words, and can only be a gap among numbers or dates.
-PLACEHOLDERS = frozenset(
-    {"none", "nat", "n.a.", "-", "--", "\u2013", "\u2014", "#div/0!", "#value!", "#num!", "#ref!", "#null!"}
-)
+PLACEHOLDERS = frozenset({"none", "nat", "n.a.", "-", "--", "\u2013", "\u2014"})
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 PLAIN_NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.I)
@@ -28,18 +26,17 @@ GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:(?:,\d\d)*,\d{3}|[ '\u2019]\d{3})+(?:\.\d*)?"),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:[. '\u2019]\d{3})+(?:,\d*)?"),
 }
-# For each decimal mark, the lines that can be read as a number only with that mark.
-PROOF = {
-    mark: re.compile(
-        rf"^[^\w\n.,]*(?:\d+[{mark}](?:\d\d?|\d{{4,}})|(?:0|\d{{4,}})[{mark}]\d+"
-        rf"|\d+(?:[{other}]\d{{3}})+[{mark}]\d+|\d+(?:[{other}]\d{{3}}){{2,}})[^\w\n.,]*$",
-        re.M,
-    )
-    for mark, other in (".,", ",.")
-}
-TWO_GROUPS = re.compile(r"\.\d{3}\.")  # Without it or a comma, nothing can prove a decimal comma.
+TWO_READINGS = r"[1-9]\d{0,2}[.,]\d{3}"  # Its mark may be a decimal one, or separate thousands.
+# As pandas, Python, spreadsheets and ISO 8601 write one.
+DURATION = re.compile(
+    r"(?:(?P<days>-?\d+) days?,? ?)?(?:(?P<sign>[+-])?(?P<h>\d+):(?P<m>\d\d):(?P<s>\d\d(?:\.\d+)?))?", re.I
+)
+ISO_DURATION = re.compile(
+    r"(?P<sign>-)?P(?=T?\d+(?:\.\d+)?[DHMS])(?:(?P<days>\d+)D)?"
+    r"(?:T(?:(?P<h>\d+)H)?(?:(?P<m>\d+)M)?(?:(?P<s>\d+(?:\.\d+)?)S)?)?"
+)
 
-CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)? ?(?:z|utc|gmt|[+-]\d\d:?(?:\d\d)?)?"
+CLOCK = r"(?:[01]?\d|2[0-3]):\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)? ?(?:z|utc|gmt|[+-]\d\d:?(?:\d\d)?)?"
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 VERSION = r"(?:\d\.\d\d?|\d\d\.\d)\.\d\d\b"  # 1.2.10 is no date, though 01.02.10 and 1.2.2010 are.
 DAY_AND_MONTH = re.compile(rf"(?!{VERSION})(\d\d?)([/.-])(\d\d?)\2(?:\d{{4}}|\d\d)\b")
@@ -63,13 +60,15 @@ def text_of(cell: Any) -> str:
     """A cell as a CSV file would hold it, so that typed and text tables are read by the same rules."""
     if isinstance(cell, str):
         return cell
-    if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
+    if cell is None or type(cell).__name__ in ("NAType", "NaTType", "MaskedConstant"):
         return ""
     if isinstance(cell, np.datetime64 | np.timedelta64):
         return text_of(cell.astype(f"{cell.dtype.kind}8[us]").item())
-    if isinstance(cell, float | np.floating):
-        return "" if cell != cell else repr(float(cell)).removesuffix(".0")
-    if isinstance(cell, int | np.integer | np.bool_ | Decimal | date | time):
+    if isinstance(cell, float | np.floating | Decimal):
+        text = str(cell) if isinstance(cell, Decimal) else repr(float(cell)).removesuffix(".0")
+        # Beside decimal commas, 7.151 would be read as thousands, which 7.1510 never is.
+        return "" if cell != cell else text + "0" * bool(re.fullmatch(f"-?{TWO_READINGS}", text))
+    if isinstance(cell, int | np.integer | np.bool_ | date | time):
         return str(cell)
     if isinstance(cell, timedelta):
         return text_of(cell.total_seconds())
@@ -92,7 +91,10 @@ def level_key(text: str) -> str:
     if len(key) < 40 and PLAIN_NUMBER.fullmatch(key):
         if key.lstrip("+-").isdigit():
             return str(int(key))  # Long codes would collide as floats.
-        return text_of(float(key) + 0.0) if math.isfinite(float(key)) else key
+        number = float(key) + 0.0
+        if len(key) > 12 and abs(number) < 2**24 and float(np.float32(number)) == number:
+            number = float(str(np.float32(number)))  # 0.1 stays 0.1 after a stay in float32.
+        return repr(number).removesuffix(".0") if math.isfinite(number) else key
     return {"true": "1", "false": "0"}.get(key, key.removesuffix(" 00:00:00"))
 
 
@@ -102,7 +104,7 @@ def gap_keys(codes: tuple[str, ...]) -> frozenset[str]:
 
 
 def parse_number(text: str, decimal: str) -> float | None:
-    """The number in a cell, if any. `decimal` matters only where either mark would give one."""
+    """The number, or a duration's seconds, in a cell. `decimal` matters only where either mark would do."""
     text = text.strip()
     if decimal == "." and PLAIN_NUMBER.fullmatch(text):
         return float(text)
@@ -113,19 +115,15 @@ def parse_number(text: str, decimal: str) -> float | None:
         digits = re.sub(rf"[^\d{mark}+-]", "", text) if GROUPED[mark].fullmatch(text) else text
         if PLAIN_NUMBER.fullmatch(plain := digits.replace(mark, ".")):
             return float(plain)
-    return None
+    return _duration(text)
 
 
-def decimal_marks(samples: Sequence[str]) -> list[str | None]:
-    """Each column's decimal mark, from its cells (one a line) or else from the other columns'."""
-    proved = list(map(_proved_marks, samples))
-    shared = set().union(*proved)
-    return [min(marks) if len(marks := in_column or shared) == 1 else None for in_column in proved]
-
-
-def _proved_marks(text: str) -> set[str]:
-    candidates = ".," if "," in text or TWO_GROUPS.search(text) else "."
-    return {mark for mark in candidates if PROOF[mark].search(text)}
+def _duration(text: str) -> float | None:
+    """In seconds. In `-1 days +23:00:00` the days alone are negative."""
+    if not (text and (parts := DURATION.fullmatch(text) or ISO_DURATION.fullmatch(text))):
+        return None
+    days, hours, minutes, seconds = (float(parts[name] or 0) for name in ("days", "h", "m", "s"))
+    return (-1 if parts["sign"] == "-" else 1) * (86_400 * days + 3600 * hours + 60 * minutes + seconds)
 
 
 def parse_time(text: str, day_first: bool | None) -> float | None:
@@ -138,18 +136,16 @@ def parse_time(text: str, day_first: bool | None) -> float | None:
     from dateutil.parser import parse
 
     parts = DAY_AND_MONTH.match(text)
-    if parts and day_first is None and int(parts[1]) != int(parts[3]) and day_order([text]) is None:
+    if (
+        parts
+        and day_first is None
+        and int(parts[1]) != int(parts[3])
+        and max(int(parts[1]), int(parts[3])) <= 12
+    ):
         raise AmbiguousDateError(text)
     with suppress(ValueError, OverflowError):
         return _seconds(parse(text, default=datetime(1970, 1, 1), dayfirst=bool(parts and day_first)))
     return None
-
-
-def day_order(texts: Iterable[str]) -> bool | None:
-    """Whether the day comes first, if the dates show it one way only."""
-    dates = [parts for text in texts if (parts := DAY_AND_MONTH.match(text.strip()))]
-    first, second = (any(int(parts[place]) > 12 for parts in dates) for place in (1, 3))
-    return None if first == second else first
 
 
 def _seconds(moment: datetime) -> float:

@@ -1,21 +1,17 @@
 """Read a table from a file of any supported format, whole or in batches."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
 from lsam.errors import InputError
-from lsam.files.cells import text_of
-from lsam.files.header import find_layout, locate_header, tabulate
-from lsam.files.names import check_names, listing, name_key
+from lsam.files.names import check_names, name_key
 from lsam.files.options import BY_CONTENTS, FileOptions
-from lsam.files.text import read_text
-
-logger = logging.getLogger(__name__)
+from lsam.files.text import inapplicable_options, read_text
 
 BATCH_ROWS = 65_536
+WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # How their files begin.
 
 
 def read_batches(
@@ -44,19 +40,35 @@ def read_file(
     return pa.concat_tables(read_batches(path, options, expect=expect))
 
 
+def inapplicable(path: Path, saved: FileOptions) -> list[str]:
+    """Which of the options that were given for another file are plainly wrong for this one."""
+    if not path.is_file():
+        return []
+    if not _magic(path).startswith(WORKBOOKS):
+        return inapplicable_options(path, saved)
+    from lsam.files.workbook import sheet_names
+
+    return ["sheet"] if saved.sheet and name_key(saved.sheet) not in map(name_key, sheet_names(path)) else []
+
+
 def _read(path: Path, options: FileOptions, expect: Sequence[str]) -> Iterator[pa.Table]:
     """Choose a reader by the file's first bytes, since extensions are often wrong."""
     if path.is_dir():
         return _named(_read_parquet_folder(path), path)
-    with path.open("rb") as file:
-        magic = file.read(6)
-    if magic.startswith(b"PAR1"):
+    if (magic := _magic(path)).startswith(b"PAR1"):
         return _named(_read_parquet(path), path)
     if magic.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
         return _named(_read_arrow(path, is_stream=magic != b"ARROW1"), path)
-    if magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return _read_workbook(path, options, expect)
+    if magic.startswith(WORKBOOKS):
+        from lsam.files.workbook import read_workbook
+
+        return read_workbook(path, options, expect)
     return read_text(path, options, expect)
+
+
+def _magic(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(6)
 
 
 def _named(batches: Iterator[pa.RecordBatch], path: Path) -> Iterator[pa.Table]:
@@ -93,33 +105,3 @@ def _read_arrow(path: Path, is_stream: bool) -> Iterator[pa.RecordBatch]:
         else:
             reader = pa.ipc.open_file(file)
             yield from map(reader.get_batch, range(reader.num_record_batches))
-
-
-def _read_workbook(path: Path, options: FileOptions, expect: Sequence[str]) -> Iterator[pa.Table]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        with path.open("rb") as file:
-            book = CalamineWorkbook.from_filelike(file)
-        names = [name for name in book.sheet_names if name_key(options.sheet or name) == name_key(name)]
-        if not names:
-            raise InputError(f"{path} has no sheet {options.sheet!r}, only {listing(book.sheet_names)}.")
-        sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
-    except CalamineError as error:
-        raise InputError(f"{path} cannot be read as a workbook: {error}.") from error
-    texts = {
-        sheet.name: [list(map(text_of, row)) for row in sheet.to_python(skip_empty_area=False)]
-        for sheet in sheets
-    }
-    found = {name: locate_header(rows, expect)[1] for name, rows in texts.items()}
-    fitting = [name for name in names if found[name] == max(found.values()) and texts[name]] or names
-    name = max(fitting, key=lambda name: sum(map(len, texts[name])))
-    if len(fitting) > 1:
-        logger.warning(
-            f"Read {name!r}, the largest sheet of {listing(fitting)}; `read_options['sheet']` picks another."
-        )
-    rows, where = texts[name], f"{path}, sheet {name!r}"
-    while rows and not any(rows[-1]):
-        rows.pop()
-    layout = find_layout(rows, options, expect, where)
-    return tabulate(enumerate(rows[layout.start :], layout.start + 1), layout, where)

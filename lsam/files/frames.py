@@ -30,9 +30,9 @@ class Frame:
             X = _checked_array(X)
         self.data = X
         self.n_rows, self.n_columns = X.shape
-        self.names: list[str] | None = None
-        if names is not None and any(isinstance(name, str) for name in names):
-            self.names = list(map(str, names))
+        self.names: list[str] | None = None if names is None else list(map(_name, names))
+        # Whether the names say more than the positions do, unlike the 0, 1, 2, ... that pandas fills in.
+        self.is_named = names is not None and (not names or names != list(range(self.n_columns)))
         check_names(self.names or [str(position) for position in range(self.n_columns)], "The table")
 
     @property
@@ -62,8 +62,12 @@ def as_arrow(column: Any) -> pa.Array:
     """Any one-dimensional input as an Arrow array; cells of mixed types become text."""
     if hasattr(column, "to_arrow"):
         column = column.to_arrow()
+    if np.ma.isMaskedArray(column) and column.ndim == 1:
+        return as_arrow(column.data).take(pa.array(np.arange(len(column)), mask=np.ma.getmaskarray(column)))
     if not isinstance(column, pa.Array | pa.ChunkedArray):
         if not hasattr(column, "dtype"):
+            if isinstance(column, list | tuple):
+                column = [None if cell is np.ma.masked else cell for cell in column]
             column = np.asarray(column, dtype=object)
         if column.ndim != 1:
             raise InputError(f"Expected one column, but got an array of shape {column.shape}.")
@@ -90,6 +94,15 @@ def is_numeric(cells: pa.Array) -> bool:
     return pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
 
 
+def holds_byte(cells: pa.Array, character: str) -> bool:
+    """False if no text cell holds this ASCII character. A slice answers for its whole array."""
+    return bool((np.frombuffer(cells.buffers()[2] or b"", np.uint8) == ord(character)).any())
+
+
+def _name(label: Any) -> str:
+    return str(label).removesuffix(".0") if isinstance(label, float) else str(label)
+
+
 def _as_text(cells: Any) -> pa.Array:
     texts = pa.array([text_of(cell) or None for cell in cells], pa.string())
     return texts.dictionary_encode() if str(getattr(cells, "dtype", "")) == "category" else texts
@@ -98,7 +111,12 @@ def _as_text(cells: Any) -> pa.Array:
 def _checked_array(X: Any) -> np.ndarray:
     from sklearn.utils import check_array
 
+    if isinstance(X, list | tuple) and any(map(np.ma.isMaskedArray, X)):
+        X = np.ma.stack(X)
     if np.ma.isMaskedArray(X):
-        X = np.where(X.mask, np.nan if X.dtype.kind in "fiu" else None, X.data)  # type: ignore[arg-type]
+        gap: Any = (
+            np.nan if X.dtype.kind in "fiu" else np.array("NaT", X.dtype) if X.dtype.kind in "mM" else None
+        )
+        X = np.where(X.mask, gap, X.data)
     # Left to itself, NumPy turns the numbers of a list into text if one cell is text.
     return check_array(X, dtype=object if isinstance(X, list | tuple) else None, ensure_all_finite=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, repeat
 
 import pyarrow as pa
 
@@ -51,10 +51,11 @@ def find_layout(rows: Sequence[Row], options: FileOptions, expect: Sequence[str]
 
     position, n_found = locate_header(rows, expect)
     header, body = [" ".join(cell.split()) for cell in rows[position]], rows[position + 1 :]
-    if expect and _is_data(header, expect, n_found):
+    if _is_data(header, expect, n_found) or any(_is_like_data(row, header) for row in rows[:position]):
+        problem = f" that names {listing(expect, 3)}. Check the name, or" if expect else ". Add one, or"
         raise InputError(
-            f"{where} has no header row that names {listing(expect, 3)}. Check the name, or pass "
-            "`read_options['header']=False`, which names the columns 1, 2, …"
+            f"{where} has no header row{problem} pass `read_options['header']=False`, which names the "
+            "columns 1, 2, …"
         )
     columns = {
         at: name or f"unnamed {at + 1}"
@@ -74,9 +75,14 @@ def tabulate(rows: Iterable[tuple[int, Row]], layout: Layout, where: str) -> Ite
 
 
 def _whole_rows(rows: Iterable[tuple[int, Row]], width: int, where: str) -> Iterator[Row]:
+    n_blank = 0
     for line, row in rows:
-        if len(row) >= width and not "".join(row[width:]).strip():
+        if not row:  # With one column, a blank line is that column's gap, unless it trails the table.
+            n_blank += width == 1
+        elif len(row) >= width and not "".join(row[width:]).strip():
+            yield from repeat([""], n_blank)
             yield row
+            n_blank = 0
         elif "".join(row).strip():
             raise InputError(
                 f"{where}, line {line:,}: the row has {len(row)} cells where the table has {width} columns. "
@@ -87,7 +93,18 @@ def _whole_rows(rows: Iterable[tuple[int, Row]], width: int, where: str) -> Iter
 def _is_data(header: Row, expect: Sequence[str], n_found: int) -> bool:
     """Whether the supposed header is a row of data: it holds numbers that nothing shows to be names."""
     numbers = [number for cell in header if (number := parse_number(cell, ".")) is not None]
-    if not numbers or (len(numbers) > 2 and numbers == [numbers[0] + step for step in range(len(numbers))]):
+    if not numbers:
+        return False
+    counts_on = len(numbers) > 2 and numbers == [numbers[0] + step for step in range(len(numbers))]
+    if counts_on and (n_found or numbers[0] == 0 or numbers[0] > 1000):  # Positions or years, as names.
         return False
     words = {name_key(name) for name in expect if parse_number(name, ".") is None}
     return words.isdisjoint(map(name_key, header)) and not n_found == len(expect) > 1
+
+
+def _is_like_data(row: Row, header: Row) -> bool:
+    """Whether a row above the supposed header is no title: both hold numbers, and nothing else."""
+    filled = [[cell for cell in cells if cell.strip()] for cells in (row, header)]
+    return len(filled[0]) == len(filled[1]) and all(
+        parse_number(cell, ".") is not None for cells in filled for cell in cells
+    )

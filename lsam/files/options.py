@@ -7,6 +7,8 @@ from lsam.errors import InputError
 
 MAX_COLUMNS = 20_000
 MAX_CELL_CHARACTERS = 1_000_000
+MAX_LINE_CHARACTERS = 4_000_000
+MAX_WORKBOOK_BYTES = 250_000_000  # Unpacked.
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -18,6 +20,7 @@ class FileOptions:
     separator: str | None = None
     header: bool = True
     sheet: str | None = None
+    as_shown: bool = True  # A workbook's 60% is 60 and its 00007 keeps the zeros, as in a CSV export of it.
 
     def __post_init__(self) -> None:
         mark = SEPARATOR_NAMES.get(self.separator or "", self.separator)

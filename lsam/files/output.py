@@ -1,6 +1,8 @@
 """CSV that a spreadsheet can open safely: a user's text never becomes a formula."""
 
+import csv
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import BinaryIO
 
 import numpy as np
@@ -20,6 +22,15 @@ def write_csv(batches: Iterable[pa.Table], file: BinaryIO) -> None:
             _write_lines([pa.array([name]) for name in batch.column_names], file)
         if len(batch):
             _write_lines([as_arrow(column) for column in batch.columns], file)
+
+
+def csv_columns(lines: Iterable[str]) -> list[str] | None:
+    """The names in a file that `write_csv` could have written, or None if any row is of another width."""
+    with suppress(csv.Error, UnicodeError):
+        names = next(rows := csv.reader(lines), [])
+        if set(map(len, rows)) <= {len(names)}:
+            return names
+    return None
 
 
 def _write_lines(columns: list[pa.Array], file: BinaryIO) -> None:

@@ -13,12 +13,15 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from lsam.errors import InputError
+from lsam.files.cells import parse_number
+from lsam.files.frames import holds_byte
 from lsam.files.header import SEARCH_ROWS, Layout, Row, find_layout, locate_header, tabulate
 from lsam.files.names import check_names
-from lsam.files.options import MAX_CELL_CHARACTERS, FileOptions
+from lsam.files.options import MAX_CELL_CHARACTERS, MAX_LINE_CHARACTERS, FileOptions
 
 HEAD_BYTES = 2**20  # The separator and the header are inferred from this much of a file.
 BLOCK_BYTES = 2**22
@@ -31,8 +34,7 @@ def read_text(path: Path, options: FileOptions, expect: Sequence[str]) -> Iterat
     encoding = options.encoding or _encoding(path, path.stat().st_mtime_ns, path.stat().st_size)
     try:
         with _open_text(path, encoding) as file:
-            head = file.readlines(HEAD_BYTES)
-            head += islice(file, 2)  # So that rows of data follow even a very wide header.
+            head = _head(_lines(file, path))
         if any(line.lstrip()[:10].lower() == "@attribute" for line in head):
             yield _read_arff(path, encoding)
         else:
@@ -41,6 +43,38 @@ def read_text(path: Path, options: FileOptions, expect: Sequence[str]) -> Iterat
         raise InputError(
             f"{path} is not {encoding} text throughout; name its `read_options['encoding']`, such as cp1252."
         ) from None
+
+
+def inapplicable_options(path: Path, saved: FileOptions) -> list[str]:
+    """A saved encoding if the file is plainly Unicode, and a saved separator that its lines do not hold."""
+    head, names = b"", []
+    with suppress(OSError, pa.ArrowException), _open_bytes(path) as file:  # Reading the file reports these.
+        head = file.read(HEAD_BYTES)
+    with suppress(UnicodeError):  # A one-byte encoding would garble Unicode without complaint.
+        is_marked = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if is_marked or not codecs.getincrementaldecoder("utf-8")().decode(head).isascii():
+            names.append("encoding")
+    lines = [line for line in head.splitlines() if line.strip(b"\0")]
+    if saved.separator and 4 * sum(saved.separator.encode() in line for line in lines) <= 3 * len(lines):
+        names.append("separator")
+    return names
+
+
+def _lines(file: TextIO, path: Path) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise InputError(
+                f"{path}, line {number:,}: the limit is {MAX_LINE_CHARACTERS:,} characters a line."
+            )
+        yield line
+
+
+def _head(lines: Iterator[str]) -> list[str]:
+    head, size = [], 0
+    while size < HEAD_BYTES and (line := next(lines, "")):
+        head.append(line)
+        size += len(line)
+    return [*head, *islice(lines, 2)]  # So that rows of data follow even a very wide header.
 
 
 def _open_bytes(path: Path) -> Any:
@@ -59,7 +93,14 @@ def _encoding(path: Path, *version: int) -> str:
     """A file's encoding, from its first block that is not plain ASCII. `version` only keys the cache."""
     with _open_bytes(path) as file:
         blocks = iter(lambda: file.read(HEAD_BYTES), b"")
-        if not (start := next((block for block in blocks if not block.isascii() or b"\0" in block), None)):
+        n_unbroken = 0
+        for start in blocks:
+            if not start.isascii() or b"\0" in start:
+                break
+            n_unbroken = 0 if b"\n" in start or b"\r" in start else n_unbroken + len(start)
+            if n_unbroken > MAX_LINE_CHARACTERS:  # That line will be refused, whatever follows it.
+                return "utf_8"
+        else:
             return "utf_8"
         start += file.read(4)
     with suppress(UnicodeError):  # The library would take rare Chinese characters for Windows-1252.
@@ -123,10 +164,10 @@ def _read_delimited(
     widths = {len(row) for row in rows[layout.start : -1] if row}
     padded = separator == " " or any(f'{separator} "' in line for line in head)
     with _open_text(path, encoding) as file:
-        reader = _reader(chain(file, "\n"), separator)  # Only an open quote makes this last row not blank.
-        numbered = _numbered(reader, path)
+        reader = _reader(chain(_lines(file, path), "\n"), separator)
+        numbered = _numbered(reader, path, separator)
         list(islice(numbered, layout.start))
-        if not (is_long and len(widths) == 1 and min(widths) > max(layout.columns) and not padded):
+        if not (is_long and len(widths) == 1 and min(widths) > max(1, *layout.columns) and not padded):
             yield from tabulate(numbered, layout, str(path))
             return
         # Arrow is many times faster, but takes only even rows and cannot name the line of a fault.
@@ -142,16 +183,38 @@ def _read_delimited(
                 n_rows = max(n_rows - len(batch), 0)
 
 
-def _numbered(reader: Any, path: Path) -> Iterator[tuple[int, Row]]:
+def _numbered(reader: Any, path: Path, separator: str) -> Iterator[tuple[int, Row]]:
+    """Rows with their line numbers. The last line is blank, and so is its row unless a quote is open."""
     line, last = 1, (1, Row())
     try:
         for row in reader:
+            if reader.line_num > line and _holds_rows(row, separator):
+                raise InputError(
+                    f"{path}, line {line:,}: a lone quote joins the rows up to line {reader.line_num:,} into "
+                    "one cell; remove or double it."
+                )
             yield (last := (line, row))
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line:,}: {error}. Check the line's quotes.") from None
     if last[1]:
         raise InputError(f"{path}, line {last[0]:,}: a quote is opened and never closed; remove or close it.")
+
+
+def _holds_rows(row: Row, separator: str) -> bool:
+    """Whether a cell of several lines is really rows of the table that lie between two stray quotes.
+
+    Its lines are then as wide as the table. Prose can be so by chance, but has no column of numbers.
+    """
+    lines = [line.split(separator) for line in re.split("[\r\n]", separator.join(row)) if line]
+    at = next((at for at, cell in enumerate(row) if "\n" in cell or "\r" in cell), 0)
+    if len(row) == 1:
+        return row[0].startswith(("\n", "\r")) and row[0].endswith(("\n", "\r"))
+    if len(lines) < 2 or any(len(line) != len(row) for line in lines):
+        return False
+    others = (column for place, column in enumerate(zip(*lines, strict=True)) if place != at)
+    is_lone = not (lines[0][at] and lines[-1][at])
+    return is_lone or any(all(parse_number(cell, ".") is not None for cell in column) for column in others)
 
 
 def _read_even(
@@ -166,6 +229,11 @@ def _read_even(
         for batch in pyarrow.csv.open_csv(file, read, parse, convert):
             if len(batch) and batch[width - 1][-1].as_py().endswith("\n"):
                 raise pa.ArrowInvalid("Arrow takes the rest of the file as one cell after an open quote.")
+            for cells in batch.columns:
+                if holds_byte(cells, "\n") or holds_byte(cells, "\r"):
+                    spanning = batch.filter(pc.match_substring_regex(cells, "[\r\n]")).to_pylist()
+                    if any(_holds_rows(list(row.values()), separator) for row in spanning):
+                        raise pa.ArrowInvalid("Two stray quotes have joined rows.")
             yield pa.table({name: batch[at] for at, name in layout.columns.items()})
 
 
@@ -173,7 +241,7 @@ def _read_arff(path: Path, encoding: str) -> pa.Table:
     import arff
 
     with _open_text(path, encoding) as file:
-        text = "\n".join(line.strip().rstrip(",") for line in file)
+        text = "\n".join(line.strip().rstrip(",") for line in _lines(file, path))
     # The library rejects dates, which the schema reads from text anyway.
     text = re.sub(r"""(?im)^(@attribute\s+(?:'.*?'|".*?"|\S+)\s+)date\b.*$""", r"\1string", text)
     try:

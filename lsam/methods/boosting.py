@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from lsam.config import Choices, Config, Space, check_known, key_fields, limited, log_range
+from lsam.data.splits import N_FOLDS, count_members
 from lsam.methods.cross_fitted import CrossFitted, with_nans
 from lsam.methods.protocol import Predict, Size
 from lsam.table import Table
-from lsam.tasks import fit_task
+from lsam.tasks import Task, fit_task
 
 BOOSTING = ["gbdt", "rf", "dart", "goss"]
 KEYED = ["boosting", "learning_rate", "num_leaves", "max_depth", "max_bin", "min_data_in_leaf", "rounds"]
@@ -59,6 +60,19 @@ PUBLISHED_SPACE: Space = {  # Appendix B, but for a single leaf, which LightGBM 
 SECONDS_PER_CELL = 3e-9  # Per tree, on one current core; a row's other work counts as 10 cells.
 
 
+@dataclass(frozen=True)
+class Trees:
+    booster: Any
+    task: Task
+    n_threads: int
+
+    def __call__(self, table: Table) -> np.ndarray:
+        raw = np.asarray(self.booster.predict(with_nans(table), num_threads=self.n_threads))
+        if not self.task.has_classes:
+            return self.task.predictions(raw[:, None])
+        return np.column_stack([1 - raw, raw]) if table.n_classes == 2 else raw
+
+
 class Boosting(CrossFitted):
     defaults: Sequence[Choices] = ({},)
 
@@ -97,16 +111,14 @@ class Boosting(CrossFitted):
         valid_sets = [data.create_valid(**rows_of(validation))]
         stop = [] if setting["boosting"] == "dart" else [lightgbm.early_stopping(patience, verbose=False)]
         booster = lightgbm.train(params, data, rounds, valid_sets=valid_sets, callbacks=[*stop])
+        return Trees(booster, task, n_threads)
 
-        def predict(table: Table) -> np.ndarray:
-            raw = np.asarray(booster.predict(with_nans(table), num_threads=n_threads))
-            if not task.has_classes:
-                return task.predictions(raw[:, None])
-            return np.column_stack([1 - raw, raw]) if table.n_classes == 2 else raw
+    def refit(self, table: Table, latest: Any, setting: Choices, seed: int, n_threads: int) -> Predict:
+        rounds = latest.booster.current_iteration()
+        return self.member(table, table, setting | {"rounds": rounds, "patience": rounds}, seed, n_threads)
 
-        return predict
-
-    def seconds(self, size: Size, setting: Choices) -> float:
+    def seconds(self, size: Size, setting: Choices, n_folds: int | None) -> float:
         n_rounds = min(setting["rounds"], 8 / setting["learning_rate"])
         n_trees = n_rounds * (size.n_classes if size.n_classes > 2 else 1)
+        n_trees *= count_members(size.n_rows, n_folds, N_FOLDS if self.blends else 1)
         return SECONDS_PER_CELL * n_trees * (size.n_rows + 2000) * (size.n_features + 10)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from lsam.config import Choices
-from lsam.data.splits import blend_splits, count_members
+from lsam.data.splits import N_FOLDS, blend_splits, count_members
 from lsam.errors import DivergedError
 from lsam.estimator.blend import Blend
 from lsam.methods.protocol import Context, Predict, Report
@@ -31,6 +31,10 @@ class CrossFitted(ABC):
     def member(self, train: Table, validation: Table, setting: Choices, seed: int, n_threads: int) -> Predict:
         """Train one model; `validation` may stop it early."""
 
+    def refit(self, table: Table, latest: Predict, setting: Choices, seed: int, n_threads: int) -> Predict:
+        """Train one model on all rows. `latest` is the member that was validated on the latest ones."""
+        return self.member(table, table, setting, seed, n_threads)
+
     def trial(self, table: Table, setting: Choices, context: Context) -> Iterator[Report]:
         """Report after each member, so that a search can stop a bad setting after its first folds."""
         task, parts = fit_task(table), []
@@ -48,6 +52,12 @@ class CrossFitted(ABC):
         for setting, (splits, seed) in zip(settings, seeded_splits, strict=True):
             trained = self._members(table, task, splits, setting, seed, context.n_threads)
             members, parts = zip(*trained, strict=True)
+            if table.times is not None:  # No member has trained on the latest rows.
+                members = (
+                    self.refit(
+                        table.take(slice(None)), members[-1], setting, seed % 2**31, context.n_threads
+                    ),
+                )
             models.append(members)
             outputs.append(pooled(splits, parts))
         validation = table.without_features().take(validation_rows(splits))
@@ -60,7 +70,7 @@ class CrossFitted(ABC):
         return predict
 
     def _splits(self, table: Table, n_models: int, context: Context) -> list[tuple[list[Split], int]]:
-        n_members = count_members(len(table), context.n_folds, self.blends)
+        n_members = count_members(len(table), context.n_folds, N_FOLDS if self.blends else 1)
         return blend_splits(table, n_models, n_members, context.seed)
 
     def _members(

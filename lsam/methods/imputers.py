@@ -3,13 +3,16 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
+from lsam import storage
 from lsam.errors import InputError
-from lsam.plugins import is_plugin, make_estimator
+from lsam.plugins import fingerprints, is_plugin, make_estimator
 from lsam.table import Table
 
 Matrix = Float[np.ndarray, "row feature"]  # NaN is a gap.
@@ -29,6 +32,14 @@ def check_imputer(name: str) -> None:
         raise InputError(
             f"Unknown imputer {name!r}; choose from {', '.join(IMPUTERS)} or package.module:factory."
         )
+
+
+def imputer_code(name: str) -> list[str]:
+    """Digests of the code that an imputer runs, so that a change to it is noticed."""
+    if name == "none":
+        return []
+    libraries = {"iterative": ["scikit-learn"], "miceforest": ["miceforest", "lightgbm"]}.get(name, [])
+    return [storage.file_digest(Path(__file__)), *map(version, libraries), *fingerprints(name)]
 
 
 def impute(name: str, train: Table, test: Table, seed: int) -> tuple[Table, Table]:

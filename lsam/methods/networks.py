@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lsam.config import Choices
+from lsam.data.splits import count_members
 from lsam.errors import DivergedError
 from lsam.methods.protocol import Context, Predict, Report, Size
 from lsam.presets import get_preset, make_setting
@@ -43,7 +44,12 @@ class Networks:
         whole = [make_setting(self.preset, setting) for setting in settings]
         return fit_ensemble(table, whole, seed=context.seed, n_folds=context.n_folds, run=context.run).predict
 
-    def seconds(self, size: Size, setting: Choices) -> float:
+    def seconds(self, size: Size, setting: Choices, n_folds: int | None) -> float:
         whole = make_setting(self.preset, setting)
-        n_rows = whole.training.batch(size.n_rows) * whole.training.budget(size.n_rows, size.n_features)
+        n_rows = whole.training.batch(size.n_rows, size.n_features) * whole.training.budget(
+            size.n_rows, size.n_features
+        )
+        n_rows *= count_members(
+            size.n_rows, n_folds, whole.training.count_members(size.n_rows, size.n_features)
+        )
         return 6 * whole.network.count_products(size.n_features) * n_rows / CORE_FLOPS

@@ -55,5 +55,5 @@ class Method(Protocol):
     def fit(self, table: Table, settings: Sequence[Choices], context: Context) -> Predict:
         """Train and blend the settings, and return the function that predicts."""
 
-    def seconds(self, size: Size, setting: Choices) -> float:
-        """Roughly how long one member takes on one CPU core; NaN if there is no telling."""
+    def seconds(self, size: Size, setting: Choices, n_folds: int | None) -> float:
+        """Roughly how long a setting's members take on one CPU core; NaN if there is no telling."""

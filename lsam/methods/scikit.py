@@ -51,7 +51,7 @@ class Scikit(CrossFitted):
 
         return predict
 
-    def seconds(self, size: Size, setting: Choices) -> float:
+    def seconds(self, size: Size, setting: Choices, n_folds: int | None) -> float:
         return math.nan
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 Tree = dict[str, Any]
 Role = Literal["embedding", "head", "scale", "query", "bias", "drop"]  # Each has a learning rate and a decay.
 BLOCK_ROWS = 256
+MAX_WIDTH, MAX_DEPTH = 2048, 32
 NETWORKS: dict[str, type[Network]] = {}
 
 
@@ -82,7 +83,7 @@ class NetworkConfig(Config, ABC):
         1  # Raise it when a setting comes to train another model, to rename its records.
     )
 
-    d_model: int = limited(64, above=0)
+    d_model: int = limited(64, above=0, most=MAX_WIDTH)
 
     @abstractmethod
     def build(self, table: Table, n_outputs: int) -> Network: ...

@@ -15,7 +15,17 @@ from lsam.config import limited
 from lsam.model import dropout
 from lsam.model.basis import N_SLOTS, expand, fit_basis, with_steps
 from lsam.model.levels import add_levels, find_levels, fit_lookup
-from lsam.model.network import BLOCK_ROWS, Initializer, Network, Result, Role, Tree, register_network
+from lsam.model.network import (
+    BLOCK_ROWS,
+    MAX_DEPTH,
+    MAX_WIDTH,
+    Initializer,
+    Network,
+    Result,
+    Role,
+    Tree,
+    register_network,
+)
 from lsam.model.shapes import pad, round_up
 from lsam.model.supervised import find_cuts, gap_evidence
 from lsam.table import Table
@@ -32,9 +42,10 @@ CONTEXT_RANK, CONTEXT_GAIN = 16, 6.0  # Of the query that comes from a row's pat
 USUAL_KEEP = 0.6  # Centres that pattern.
 LONE_GAPS = 0.03
 D_MODEL = 32
+MAX_KERNEL_SIZE = 5_200_000  # For memory, `d_model` is halved until the embedding has no more parameters.
 FAST_RATE = 0.01  # For the queries and the drop logits.
 LONG_FIT_ROWS = 10_000  # Past this, the network is wider, and padding would cost more than a compile.
-GPU_BLOCK_CELLS = 2**18
+GPU_BLOCK_CELLS, MAX_BLOCK_CELLS = 2**18, 2**19
 NUMBERS: tuple[str, ...] = ("attention", "normalisation", "drop_prior", "reconstruction", "sparsity")
 NUMBERS += ("extra_gaps", "thinning", "gap_skew")
 
@@ -54,9 +65,9 @@ class PoolingConfig(dropout.DropoutConfig):
 
     revision = 2
 
-    d_model: int = 0  # 0 follows the size of the table.
-    n_layers: int = 2
-    n_rounds: int = limited(1, above=0)
+    d_model: int = limited(0, most=MAX_WIDTH)  # 0 follows the size of the table.
+    n_layers: int = limited(2, most=MAX_DEPTH)
+    n_rounds: int = limited(1, above=0, most=MAX_DEPTH)
     precision: str = limited("auto", choices=("auto", "float32", "bfloat16"))
     scale_rate: float = 0.12
     gain: float = limited(10.0, above=0)
@@ -70,12 +81,15 @@ class PoolingConfig(dropout.DropoutConfig):
     sparsity: float = 0.0
     missing_flags: bool = True
     ramp_height: float = 0.55
-    ramp_overlap: int = 0
+    ramp_overlap: int = limited(0, most=N_SLOTS)
     cuts: bool = True
 
     def build(self, table: Table, n_outputs: int) -> Pooling:
         wide, is_long = [len(levels) for levels in find_levels(table).values()], len(table) > LONG_FIT_ROWS
-        d_model = self.d_model or (2 * D_MODEL if is_long else D_MODEL)
+        d_model = 2 * D_MODEL if is_long else D_MODEL
+        d_model = self.d_model or min(
+            d_model, 2 ** int(np.log2(MAX_KERNEL_SIZE / N_SLOTS / table.n_features))
+        )
         return Pooling(
             n_features=round_up(table.n_features, 4 if is_long else 16),
             n_outputs=round_up(n_outputs, 32) if n_outputs > 1 else 1,
@@ -174,6 +188,7 @@ class Pooling(Network):
     def block_rows(self, backend: str, of_subsets: bool = False) -> int:
         """A subset costs a fraction of a row, and each block embeds its rows anew."""
         n_rows = max(BLOCK_ROWS, GPU_BLOCK_CELLS // self.n_features) if backend == "gpu" else BLOCK_ROWS
+        n_rows = min(n_rows, MAX_BLOCK_CELLS // self.n_features)
         return 4 * n_rows if of_subsets else n_rows
 
     def _pool(

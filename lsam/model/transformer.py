@@ -9,7 +9,7 @@ import numpy as np
 
 from lsam.config import fixed, limited
 from lsam.model import dropout
-from lsam.model.network import Network, Result, Tree, register_network
+from lsam.model.network import MAX_DEPTH, Network, Result, Tree, register_network
 from lsam.table import Table
 
 if TYPE_CHECKING:
@@ -110,8 +110,8 @@ def _block(
 
 @dataclass(frozen=True, kw_only=True)
 class TransformerConfig(dropout.DropoutConfig):
-    n_layers: int = 2
-    n_rounds: int = limited(3, above=0)
+    n_layers: int = limited(2, most=MAX_DEPTH)
+    n_rounds: int = limited(3, above=0, most=MAX_DEPTH)
     design: Transformer = fixed(Transformer())  # noqa: RUF009
 
     def build(self, table: Table, n_outputs: int) -> Transformer:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from lsam.config import Choices, Space
+from lsam.config import MAX_FOLDS, MAX_MEMBERS, MAX_REPEATS, MAX_TRIALS, Choices, Space
 from lsam.data.gaps import COLUMN_SHARE, GAP_RATE, check_mechanism
 from lsam.data.options import ReadOptions
 from lsam.data.sources import Source
@@ -30,7 +30,7 @@ class TableEntry(_Section):
     name: str | None = None
     target: str | None = None
     task: TaskName | None = None
-    groups: str | None = None
+    groups: str | Literal[False] | None = None
     time: str | None = None
     weight: str | None = None
     drop: list[str] = []
@@ -52,7 +52,8 @@ class TableEntry(_Section):
         """A relative path starts from the study file's folder, or failing that from the current one."""
         given = self.model_dump(exclude={"path", "name"})
         given = {name: tuple(value) if isinstance(value, list) else value for name, value in given.items()}
-        options = ReadOptions(**{field.name: given.pop(field.name) for field in fields(ReadOptions)})
+        names = [field.name for field in fields(ReadOptions) if field.name in given]
+        options = ReadOptions(**{name: given.pop(name) for name in names})
         beside = folder / self.path
         return Source(str(beside) if beside.exists() else self.path, options=options, **given)
 
@@ -64,11 +65,11 @@ class Study(_Section):
     missingness: list[str] = Field(["none"], min_length=1)
     imputers: list[str] = Field(["none"], min_length=1)
     methods: list[str] = Field(["lsam", "lightgbm"], min_length=1)
-    folds: int = Field(4, ge=2)
-    repeats: int = Field(1, ge=1)
+    folds: int = Field(4, ge=2, le=MAX_FOLDS)
+    repeats: int = Field(1, ge=1, le=MAX_REPEATS)
     max_folds: int | None = Field(None, ge=1)
-    trials: int = Field(20, ge=0)
-    inner_folds: int | None = Field(None, ge=1)
+    trials: int = Field(20, ge=0, le=MAX_TRIALS)
+    inner_folds: int | None = Field(None, ge=1, le=MAX_MEMBERS)
     seed: int = Field(0, ge=0)
     gap_rate: list[Share] = Field([GAP_RATE], min_length=1)
     column_share: list[Share] = Field([COLUMN_SHARE], min_length=1)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from filelock import FileLock
@@ -20,6 +20,7 @@ from lsam.data.gaps import with_gaps
 from lsam.data.parts import MANIFEST
 from lsam.data.shards import read_shards, write_shards
 from lsam.data.splits import make_folds
+from lsam.data.wild import tame_rows
 from lsam.errors import InputError, StorageError
 from lsam.methods.imputers import impute
 from lsam.storage import Store
@@ -45,7 +46,9 @@ class Fold:
     corrupt: str = "all"
     imputer: str = "none"
     balanced: bool = False
-    code: tuple[str, ...] = ()  # The fingerprints of a plugged-in mechanism and imputer.
+    code: tuple[
+        str, ...
+    ] = ()  # Digests of the table as it is read, and of the code that makes gaps or fills them.
 
     @cached_property
     def name(self) -> str:
@@ -67,6 +70,30 @@ def outer_splits(dataset: Dataset, n_folds: int, seed: int) -> list[Split]:
         times=dataset.times,
     )
     return make_folds(roles, n_folds, seed)
+
+
+def write_fold(
+    dataset: Dataset, fold: Fold, folder: Path, add_gaps: Callable[..., Any] = with_gaps
+) -> Record:
+    """Write each side as shards. The schema and the imputer see only training rows, after gaps are added."""
+    split = outer_splits(dataset, fold.n_folds, fold.seed)[fold.index] if fold.n_folds else None
+    sides = {"train": split.train if split else None} | ({"test": split.validation} if split else {})
+    gaps: Record = {"rate": fold.gap_rate, "column_share": fold.column_share, "seed": fold.seed}
+    if fold.corrupt != "all":
+        dataset, achieved = with_gaps(dataset, fold.missingness, only_rows=sides[fold.corrupt], **gaps)
+    else:
+        dataset, achieved = add_gaps(dataset, fold.missingness, **gaps)
+    sides["train"] = tame_rows(dataset, sides["train"])
+    schema = fit_schema(dataset, sides["train"])
+    for side, rows in sides.items():
+        write_shards(encode_batches(dataset, schema, rows), folder / side)
+    started = time.process_time()
+    if fold.imputer != "none":
+        train, test = (read_shards(folder / side) for side in ("train", "test"))
+        for side, table in zip(sides, impute(fold.imputer, train, test, fold.seed), strict=True):
+            write_shards(table, folder / side)
+    record = {"fold": asdict(fold), "achieved_gap_rate": achieved, "schema": schema.to_json()}
+    return record | {"imputer_cpu_seconds": time.process_time() - started}
 
 
 def publish(dataset: Dataset, store: Store) -> None:
@@ -98,31 +125,11 @@ class Folds:
             raise StorageError(str(error)) from None
 
     def prepare(self, fold: Fold) -> Record:
-        """Make and store a fold. The schema and the imputer see only training rows, after gaps are added."""
-        dataset = self.dataset(fold.table)
-        split = outer_splits(dataset, fold.n_folds, fold.seed)[fold.index] if fold.n_folds else None
-        train = split.train if split else None
-        sides = {"train": train} | ({"test": split.validation} if split else {})
-        gaps: Record = {"rate": fold.gap_rate, "column_share": fold.column_share, "seed": fold.seed}
-        if fold.corrupt != "all":
-            dataset, achieved = with_gaps(dataset, fold.missingness, only_rows=sides[fold.corrupt], **gaps)
-        else:
-            dataset, achieved = self._with_gaps(dataset, fold.missingness, **gaps)
-        schema = fit_schema(dataset, train)
+        """Make and store a fold."""
         with tempfile.TemporaryDirectory() as scratch:
-            for side, rows in sides.items():
-                write_shards(encode_batches(dataset, schema, rows), Path(scratch, side))
-            started = time.process_time()
-            if fold.imputer != "none":
-                train_table, test_table = (read_shards(Path(scratch, side)) for side in ("train", "test"))
-                filled = impute(fold.imputer, train_table, test_table, fold.seed)
-                for side, table in zip(sides, filled, strict=True):
-                    write_shards(table, Path(scratch, side))
-            imputing = time.process_time() - started
-            for side in sides:
-                self.store.upload(Path(scratch, side), f"{fold.name}/{side}", last=MANIFEST)
-        record = {"fold": asdict(fold), "achieved_gap_rate": achieved, "schema": schema.to_json()}
-        record["imputer_cpu_seconds"] = imputing
+            record = write_fold(self.dataset(fold.table), fold, Path(scratch), self._with_gaps)
+            for side in sorted(Path(scratch).iterdir()):
+                self.store.upload(side, f"{fold.name}/{side.name}", last=MANIFEST)
         self.records.put(fold.name, record)
         return record
 
@@ -138,9 +145,7 @@ class Folds:
         except InputError:
             self.prepare(fold)
             table = self._open(f"{fold.name}/{side}", read_shards)
-        if side == "test":
-            return table
-        return table.weighted().balanced() if fold.balanced else table.weighted()
+        return table.balanced() if fold.balanced and side == "train" else table
 
     def _open(self, name: str, read: Callable[[Path], T]) -> T:
         """Read a stored folder, through the cache if it is remote. A damaged copy is fetched again."""

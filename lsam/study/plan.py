@@ -1,37 +1,34 @@
-"""Expand a study into its searches and cells, checking every table before any work starts."""
+"""The searches and refits that a run consists of, and the names of their records."""
 
-import logging
-import platform
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib.metadata import version
-from itertools import product
-from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from lsam import storage
 from lsam.config import REVISION, Choices, Space
+from lsam.data.copies import find_groups
 from lsam.data.dataset import Dataset
-from lsam.data.encoding import fit_schema
-from lsam.data.gaps import needs_driver
+from lsam.data.encoding import encoded, fit_schema
 from lsam.data.schema import Schema
 from lsam.data.sources import Source, load_dataset
-from lsam.data.splits import count_members
-from lsam.errors import InputError
+from lsam.data.wild import tame_rows
+from lsam.methods.imputers import imputer_code
 from lsam.methods.protocol import Size
 from lsam.methods.registry import get_method
-from lsam.plugins import fingerprints, is_plugin
+from lsam.plugins import fingerprints
+from lsam.storage import Store
 from lsam.study.file import Study
-from lsam.study.folds import Fold, outer_splits, publish
+from lsam.study.folds import Fold, publish
 from lsam.study.jobs import Cell, Job
-from lsam.study.records import PLAN, Record, Records
-
-logger = logging.getLogger(__name__)
+from lsam.study.migration import under_stored_names
+from lsam.study.outline import put_outline
+from lsam.study.records import Record, Records
 
 ASHA_SHARE = 0.4  # Of the cost of running every trial to its end.
 SEARCHED_COST = 2.5  # A searched setting's cost over a default one's, and a winner's over the defaults'.
-LIBRARIES = ("lsam", "jax", "lightgbm", "miceforest", "scikit-learn", "optuna", "numpy", "pyarrow", "ray")
 MakeJob = Callable[..., Job]
 
 
@@ -60,8 +57,7 @@ class Learner:
     def seconds(self) -> float:
         """A rough cost of the defaults on one core."""
         method = get_method(self.method)
-        n_members = count_members(self.size.n_rows, self.inner_folds, method.blends)
-        return n_members * sum(method.seconds(self.size, setting) for setting in self.defaults)
+        return sum(method.seconds(self.size, setting, self.inner_folds) for setting in self.defaults)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,6 +102,7 @@ class Refit(Learner):
 @dataclass
 class Plan:
     datasets: dict[str, Dataset] = field(default_factory=dict)  # By digest.
+    readings: dict[str, str] = field(default_factory=dict)  # A digest of each dataset's encoded rows.
     searches: dict[str, SearchPlan] = field(default_factory=dict)
     refits: list[Refit] = field(default_factory=list)
     product: str = "cells"  # What the refits are to a user.
@@ -122,7 +119,7 @@ class Plan:
 
     def publish(self, records: Records) -> None:
         """Store the outline, and put the tables where workers can read them."""
-        records.put(PLAN, self.outline())
+        put_outline(records, self.outline())
         for dataset in self.datasets.values():
             publish(dataset, records.store)
 
@@ -137,9 +134,16 @@ class Plan:
         return searches + sum(refit.seconds * (SEARCHED_COST if refit.search else 1) for refit in refits)
 
     def add(
-        self, study: Study, name: str, size: Size, fold: Fold, method: str, make_job: MakeJob = Cell
+        self,
+        study: Study,
+        name: str,
+        size: Size,
+        fold: Fold,
+        searched: Fold,
+        method: str,
+        make_job: MakeJob = Cell,
     ) -> None:
-        """Add a refit of `method` on `fold`, and the search for its settings if that is not yet planned."""
+        """Add a refit of `method` on `fold`, and a search for its settings on `searched`, once."""
         shared: Record = {"method": method, "defaults": study.defaults(method), "size": size}
         shared["inner_folds"] = study.inner_folds
 
@@ -151,12 +155,8 @@ class Plan:
 
         search = None
         if study.trials and (space := study.search_space(method)):
-            split_fields = ("table", "seed", "n_folds", "index", "balanced")
-            plain = Fold(**{key: getattr(fold, key) for key in split_fields})
-            if is_plugin(method) and fold.imputer != "none" and self.about["tables"][name]["share missing"]:
-                plain = replace(plain, imputer="simple")  # It may refuse the table's own gaps.
             search = SearchPlan(
-                **learner(fold if study.search_each_condition else plain),
+                **learner(searched),
                 space=space,
                 fixed=study.settings.get(method, {}),
                 asha=study.asha,
@@ -166,71 +166,20 @@ class Plan:
         self.refits.append(Refit(**learner(fold), search=search, make_job=make_job))
 
     def load(self, source: Source) -> tuple[Dataset, Schema]:
-        """Load a table, and fit a schema on all rows to find bad cells and shapes. No method sees that."""
+        """Load a table and encode all its rows, to find bad cells, shapes and groups. No method sees that."""
         dataset = load_dataset(source)
-        self.datasets[dataset.digest] = dataset
-        return dataset, fit_schema(dataset)
+        tame, schema = tame_rows(dataset), fit_schema(dataset)
+        with encoded(dataset, schema) as table:
+            reading = storage.digest(
+                table.digest, tame is None or np.delete(dataset.file_rows, tame).tolist()
+            )
+            dataset = replace(dataset, groups=find_groups(dataset, schema, table, None))
+        self.datasets[dataset.digest], self.readings[dataset.digest] = dataset, reading
+        return dataset, schema
 
-
-def plan_grid(study: Study, folder: Path, absent: Sequence[str] = ()) -> Plan:
-    """Plan a study whose relative paths start at `folder`. `absent` names tables that were left out."""
-    tables: dict[str, Record] = {}
-    plan = Plan(about={"tables": tables})
-    for entry in study.datasets:
-        dataset, schema = plan.load(entry.source(folder))
-        if (name := entry.name or dataset.name) in tables:
-            raise InputError(f'Two tables are called {name!r}; give one a name of its own with name = "...".')
-        tables[name] = _traits(schema, len(dataset))
-        n_folds = len(outer_splits(dataset, study.folds, study.seed))
-        if n_folds < study.folds:
-            raise InputError(f"{name} has rows, groups or times for {n_folds} folds only, not {study.folds}.")
-        size = Size(len(dataset) * (n_folds - 1) // n_folds, len(schema.features), len(schema.classes))
-        # Each repeat has a seed of its own, and so other folds and other gaps.
-        folds = [
-            Fold(table=dataset.digest, seed=seed, n_folds=n_folds, index=index, balanced=study.balance)
-            for seed, index in product(range(study.seed, study.seed + study.repeats), range(n_folds))
-        ]
-        for condition, fold in product(_conditions(study, name, schema), folds[: study.max_folds]):
-            for method in study.methods:
-                plan.add(study, name, size, replace(fold, **condition), method)
-    methods = {m: {"defaults": study.defaults(m), "space": study.search_space(m)} for m in study.methods}
-    plan.about |= {
-        "study": study.model_dump(mode="json", exclude={"datasets"}),
-        "methods": methods,
-        "absent": list(absent),
-        "versions": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
-    }
-    return plan
-
-
-def _conditions(study: Study, name: str, schema: Schema) -> list[Record]:
-    """A table's gaps and imputers. As in the paper, one with gaps gets no more; one without, no imputer."""
-    is_complete = not any(column.missing_rate for column in schema.used)
-    mechanisms = study.missingness
-    if not is_complete and study.gaps_in == "complete" and mechanisms != ["none"]:
-        logger.warning(f'{name} has gaps of its own, so it gets no more; gaps_in = "all" would add them.')
-        mechanisms = ["none"]
-    if any(map(needs_driver, mechanisms)) and len(schema.features) < 2:
-        raise InputError(f"{name} has one feature, and MAR gaps need another to depend on.")
-    conditions: list[Record] = []
-    for mechanism in mechanisms:
-        if mechanism == "none":
-            conditions += [{"imputer": imputer} for imputer in (["none"] if is_complete else study.imputers)]
-            continue
-        for rate, share, imputer in product(study.gap_rate, study.column_share, study.imputers):
-            gaps = {"missingness": mechanism, "gap_rate": rate, "column_share": share}
-            conditions.append(gaps | {"corrupt": study.corrupt, "imputer": imputer})
-    return [
-        fields | {"code": tuple(fingerprints(fields.get("missingness", ""), fields["imputer"]))}
-        for fields in conditions
-    ]
-
-
-def _traits(schema: Schema, n_rows: int) -> Record:
-    return {
-        "rows": n_rows,
-        "features": len(schema.features),
-        "categorical features": sum(map(bool, schema.n_levels)),
-        "classes": len(schema.classes),
-        "share missing": sum(column.missing_rate for column in schema.used) / len(schema.used),
-    }
+    def folds(self, dataset: Dataset, folds: Sequence[Fold], store: Store | None) -> Sequence[Fold]:
+        """The folds of one condition, named also by how the table is read and by the code that changes it."""
+        first = folds[0]
+        code = self.readings[dataset.digest], *fingerprints(first.missingness), *imputer_code(first.imputer)
+        named = [replace(fold, code=code) for fold in folds]
+        return under_stored_names(named, dataset, store) if store else named

@@ -33,7 +33,7 @@ class Records:
         try:
             where = f"{self.store}/{name}.json"
             return None if data is None else storage.from_json(data, FORMAT, VERSION, where)["record"]
-        except DamagedError:
+        except (DamagedError, KeyError):
             return None
 
     def get_many(self, names: Iterable[str]) -> dict[str, Record]:

@@ -8,9 +8,11 @@ from typing import Any, Self
 import pyarrow as pa
 
 from lsam.errors import InputError
-from lsam.files.output import write_csv
+from lsam.files.output import csv_columns, write_csv
+from lsam.study.outline import get_outline
 from lsam.study.records import PLAN, Record, Records
 
+RESULTS_FILE = "results.csv"
 LABELS = ("dataset", "missingness", "imputer", "method", "fold")
 SCORES = ("nll", "accuracy", "brier", "rmse", "mae", "r2")
 TIMES = ("seconds", "cpu_seconds")
@@ -30,7 +32,7 @@ class Results:
 
     @classmethod
     def read(cls, records: Records, outline: Record | None = None) -> Self:
-        if not (outline := outline or records.get(PLAN)):
+        if not (outline := outline or get_outline(records)):
             raise InputError(f"{records.store} holds no study: {PLAN}.json is missing or damaged.")
         stored = records.get_cells(cell["name"] for cell in outline["cells"])
         failed = records.get_folder("failures")
@@ -54,6 +56,23 @@ class Results:
         columns = {name: [cell.get(name) for cell in self.cells] for name in LABELS + SCORES + FACTS + SWEPT}
         write_csv([pa.table(columns)], buffer := io.BytesIO())
         return buffer.getvalue()
+
+
+def check_results_file(records: Records) -> None:
+    """Refuse to go on if storing the results would lose what a user added to them."""
+    text = (records.store.read(RESULTS_FILE) or b"").decode(errors="replace")
+    # Only whole lines count, since a truncated file is simply written again.
+    names = csv_columns(io.StringIO(text[: text.rfind("\n") + 1], newline=""))
+    if names is None or not set(names) <= {*LABELS, *SCORES, *FACTS, *SWEPT}:
+        raise InputError(f"{records.store}/{RESULTS_FILE} holds more than lsam wrote there; move it first.")
+
+
+def store_results(records: Records) -> Results:
+    """Write the results of all tables. Another run may be doing the same, so until they stop changing."""
+    check_results_file(records)
+    while (contents := (results := Results.read(records)).to_csv()) != records.store.read(RESULTS_FILE):
+        records.store.write(RESULTS_FILE, contents)
+    return results
 
 
 def read_trials(records: Records, outline: Record) -> list[tuple[Record, list[Record]]]:

@@ -12,6 +12,7 @@ from lsam.config import MODEL_FILE
 from lsam.data.sources import Source
 from lsam.methods.protocol import Size
 from lsam.presets import SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION, get_preset, method_name
+from lsam.storage import Store
 from lsam.study.events import Event, Finished
 from lsam.study.file import Study
 from lsam.study.folds import Fold, outer_splits
@@ -42,26 +43,34 @@ class FitModel(Training):
             with tempfile.TemporaryDirectory() as scratch:
                 predictor.save(scratch)
                 store.upload(Path(scratch), MODEL, last=MODEL_FILE)
-        store.write(SETTINGS_FILE, storage.to_json(SETTINGS_FORMAT, SETTINGS_VERSION, {"settings": settings}))
+        store.write(
+            SETTINGS_FILE,
+            storage.to_json(SETTINGS_FORMAT, SETTINGS_VERSION, {"settings": settings}, editable=True),
+        )
         marks = space.records.model_marks()
         yield Finished({"settings": settings, "values": predictor.ensemble.scores, "model": marks})
 
 
-def plan_tune(source: Source, preset: str, n_trials: int, seed: int = 0) -> Plan:
+def plan_tune(source: Source, preset: str, n_trials: int, seed: int = 0, store: Store | None = None) -> Plan:
     get_preset(preset)
     plan, method = Plan(product="models"), method_name(preset)
     keys = {"datasets": [source.location], "methods": [method], "trials": n_trials, "seed": seed}
     study = Study.model_validate(keys)
     dataset, schema = plan.load(source)
     outer_splits(dataset, 2, seed)  # Refuses groups and times that cannot be split.
-    size = Size(len(dataset), len(schema.features), len(schema.classes))
-    fold = Fold(table=dataset.digest, seed=seed)
+    size = Size(len(dataset), len(schema.n_levels), len(schema.classes))
+    (fold,) = plan.folds(dataset, [Fold(table=dataset.digest, seed=seed)], store)
     plan.add(
         study,
         dataset.name,
         size,
         fold,
+        fold,
         method,
-        partial(FitModel, preset=preset, names={"roles": dataset.roles, "dropped": dataset.dropped}),
+        partial(
+            FitModel,
+            preset=preset,
+            names={"roles": dataset.roles, "dropped": dataset.dropped, "finds_groups": False},
+        ),
     )
     return plan

@@ -31,20 +31,26 @@ def _orbax() -> Iterator[Any]:
         logging.root.removeHandler(handler)
 
 
-def to_bytes(tree: Any) -> bytes:
-    """Orbax writes only to a file system, so its folder is packed to travel to any storage."""
-    archive = io.BytesIO()
-    with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(archive, "w") as packed:
-        folder = Path(scratch, "tree")
+@contextmanager
+def packed(tree: Any) -> Iterator[Path]:
+    """A temporary archive. Orbax writes only to a file system, so its folder is packed to travel anywhere."""
+    with tempfile.TemporaryDirectory(prefix="lsam-") as scratch:
+        folder, archive = Path(scratch, "tree"), Path(scratch, "tree.zip")
         try:
             with _orbax() as ocp, ocp.StandardCheckpointer() as checkpointer:
                 checkpointer.save(folder, jax.tree.map(np.asarray, tree))
+            (folder / "commit_success.txt").write_text("")  # It names the temporary folder.
+            with zipfile.ZipFile(archive, "w") as zipped:
+                for path in sorted(folder.rglob("*")):
+                    zipped.write(path, path.relative_to(folder))
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
             raise StorageError(f"Parameters cannot be written in {scratch}: {str(error)[:200]}") from error
-        (folder / "commit_success.txt").write_text("")  # It names the temporary folder.
-        for path in sorted(folder.rglob("*")):
-            packed.write(path, path.relative_to(folder))
-    return archive.getvalue()
+        yield archive
+
+
+def to_bytes(tree: Any) -> bytes:
+    with packed(tree) as archive:
+        return archive.read_bytes()
 
 
 def from_bytes(data: bytes, name: str, like: Any = None) -> Any:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import logging
 import math
+import re
+import shutil
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lsam import storage
-from lsam.errors import InputError
+from lsam.errors import InputError, StorageError
 from lsam.storage import Store
 
 if TYPE_CHECKING:
@@ -49,17 +53,57 @@ class Checkpoints:
             except InputError as error:
                 logger.warning(f"{error} That work starts again.")
             else:
-                self.resumed_steps += start.step
+                del saved
+                self._on_resumed(start.step)
                 yield start
         for state in trainer.run(start):
             late, finished = time.time() > self.deadline, all(best.progress == 1 for best in state.best)
-            if late or time.monotonic() - saved_at >= self.interval or (finished and name in self.names):
-                self.store.write(name, archive.to_bytes(_to_tree(trainer.on_host(state))))
-                self.names.add(name)
+            if late or time.monotonic() - saved_at >= self.interval or (finished and self.names):
+                self._save(name, _to_tree(trainer.on_host(state)))
                 self._saved_at = saved_at = time.monotonic()
             if late and not finished:
                 raise OutOfTime
             yield state
+
+    def _save(self, name: str, tree: dict[str, Any]) -> None:
+        from lsam.training import archive
+
+        with archive.packed(tree) as path:
+            self.store.write(name, path)
+        self.names.add(name)
+
+    def _on_resumed(self, step: int) -> None:
+        self.resumed_steps += step
+
+
+class FitCheckpoints(Checkpoints):
+    """The checkpoints of a fit, in a folder beside the model that it is to save."""
+
+    def __init__(self, model: Path, interval: float) -> None:
+        self.folder = model.resolve().with_name(f"{model.resolve().name}.resume")
+        super().__init__(Store(str(self.folder)), "", interval)
+
+    def begin(self, job: str) -> None:
+        """`job` is a digest of all that decides the fit, besides its settings and seeds."""
+        self.job, self._saved_at = job, time.monotonic()
+
+    def clear(self) -> None:
+        """Delete the checkpoints, and those of earlier fits to the same place."""
+        for path in (self.folder / FOLDER).glob("*"):
+            if re.fullmatch(r"\.?\w+-\w+\.v\d+\.zip(\.\w+\.tmp)?", path.name):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        with suppress(OSError):  # They are absent, or hold something else.
+            (self.folder / FOLDER).rmdir()
+            self.folder.rmdir()
+
+    def _save(self, name: str, tree: dict[str, Any]) -> None:
+        try:
+            super()._save(name, tree)
+        except StorageError as error:  # There may be room again by the end.
+            logger.warning(f"{str(error).rstrip('.')}. Training goes on without a new checkpoint.")
+
+    def _on_resumed(self, step: int) -> None:
+        logger.warning(f"Resumed training from the checkpoints in {self.folder}.")
 
 
 def _to_tree(state: State) -> dict[str, Any]:

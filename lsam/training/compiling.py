@@ -1,6 +1,8 @@
 """How programs are compiled, and where they are kept."""
 
 import os
+import re
+import warnings
 from collections.abc import Callable, Hashable
 from functools import cache, wraps
 from pathlib import Path
@@ -12,6 +14,7 @@ from jax.experimental.compilation_cache import compilation_cache
 MAX_CACHE_BYTES = 2**30
 MAX_LOADED_PROGRAMS = 32
 CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+UNREADABLE = "Error reading persistent compilation cache entry for "  # JAX's warning.
 
 _loaded: set[Hashable] = set()
 
@@ -23,10 +26,24 @@ def quick_jit(**options: Any) -> Callable[[Callable], Callable]:
         @cache
         def compiled() -> Callable:  # On first use, so that an import does not start JAX's backend.
             keep_compiled_programs()
+            if jax.config.values["jax_compilation_cache_dir"] == str(_folder()):
+                warnings.filterwarnings(
+                    "error", f"{UNREADABLE}'jit_{function.__name__}': (?!.*(Permission|Timeout|OS))"
+                )
             effort = CPU_OPTIONS if jax.default_backend() == "cpu" else None
             return jax.jit(function, compiler_options=effort, **options)
 
-        return wraps(function)(lambda *args: compiled()(*args))
+        @wraps(function)
+        def call(*args: Any) -> Any:
+            try:
+                return compiled()(*args)
+            except UserWarning as warning:
+                if not re.match(UNREADABLE, str(warning)):
+                    raise
+            _forget(function.__name__)
+            return compiled()(*args)
+
+        return call
 
     return decorate
 
@@ -35,12 +52,21 @@ def quick_jit(**options: Any) -> Callable[[Callable], Callable]:
 def keep_compiled_programs() -> None:
     """Turn on JAX's persistent cache, unless the user has chosen a place for it."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        jax.config.update("jax_compilation_cache_dir", str(Path(home, "lsam", "jax")))
+        jax.config.update("jax_compilation_cache_dir", str(_folder()))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
         # With a size limit, JAX also locks the folder against other processes.
         jax.config.update("jax_compilation_cache_max_size", MAX_CACHE_BYTES)
         compilation_cache.reset_cache()  # An earlier compilation has settled that there is no cache.
+
+
+def _folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "lsam", "jax")
+
+
+def _forget(name: str) -> None:
+    """Delete a function's programs. JAX never replaces an entry that it cannot read, nor says which it is."""
+    for path in _folder().glob(f"jit_{name}-*"):
+        path.unlink(missing_ok=True)
 
 
 def limit_loaded_programs(program: Hashable) -> None:

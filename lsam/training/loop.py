@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from threading import Event
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, Self, get_args
 
 import jax
 import numpy as np
@@ -38,13 +38,20 @@ class TrainingPlan:
     splits: Sequence[Split]
     seed: int
     key: Any = None  # Names the setting, for checkpoints.
+    last_step: int = 0  # If set, the members stop at this check, whatever their validation rows say.
 
     @cached_property
     def validation(self) -> np.ndarray:
         return validation_rows(self.splits)
 
+    def on_all_rows(self, table: Table, last_step: int) -> Self:
+        """The same members, trained on every row for as long as validation has found best."""
+        # One row is still predicted at each check, to reveal divergence.
+        splits = [Split(np.arange(len(table), dtype=np.int32), split.validation[:1]) for split in self.splits]
+        return replace(self, splits=splits, key=(self.key, last_step), last_step=last_step)
+
     def program(self, table: Table, backend: str) -> Program:
-        task, batch_size = fit_task(table.typical), self.training.batch(len(table))
+        task, batch_size = fit_task(table.typical), self.training.batch(len(table), table.n_features)
         network = self.network.build(table.typical, len(task.base))
         return Program(
             network=network,
@@ -208,6 +215,10 @@ class Trainer:
         plan, span, budget = self.plans[index], self.slices[index], self.checks[index][-1]
         if not np.isfinite(outputs).all():
             return best._replace(progress=1.0, diverged=True)
+        if plan.last_step:
+            if step < plan.last_step:
+                return best._replace(progress=step / plan.last_step)
+            return Best(0.0, step, to_host(members.average, span), outputs, progress=1.0)
         if step < budget and plan.training.stopping == "never":
             return best._replace(progress=step / budget)
         rows = self.table.without_features().take(plan.validation)

@@ -15,12 +15,15 @@ from lsam.table import Table
 from lsam.training.devices import count_threads, stack
 from lsam.training.loop import Probe, State, Trainer, TrainingPlan
 
+THREAD_FEATURES = 8_000  # For memory: the most features that the members in training have between them.
+
 
 class Trained(NamedTuple):
     plan: TrainingPlan
     network: Network
     params: Tree  # Member first, as the constants are.
     constants: Tree
+    step: int  # Of the best check.
     probes: list[Probe]  # For each pattern.
 
 
@@ -42,6 +45,8 @@ class Pool:
             packs[plan.program(self.table, self.backend) if is_gpu else plan].append(plan)
         # Programs that span several devices could deadlock, were they started from two threads.
         n_threads = 1 if is_gpu or jax.local_device_count() > 1 else count_threads()
+        n_features = self.table.n_features * len(self.plans[0].splits)
+        n_threads = min(n_threads, max(THREAD_FEATURES // n_features, 1))
         with ThreadPoolExecutor(n_threads) as threads:
             try:
                 futures = [threads.submit(self._train_or_split, pack) for pack in packs.values()]
@@ -69,4 +74,4 @@ class Pool:
         for plan, best, span, *probes in zip(pack, state.best, trainer.slices, *by_pattern, strict=True):
             if np.isfinite(best.loss):
                 constants = stack(trainer.constants[span])
-                yield Trained(plan, trainer.program.network, best.params, constants, probes)
+                yield Trained(plan, trainer.program.network, best.params, constants, best.step, probes)

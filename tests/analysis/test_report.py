@@ -8,7 +8,7 @@ from samples import run_here, write_table
 
 from lsam.storage import Store
 from lsam.study.file import Study
-from lsam.study.plan import plan_grid
+from lsam.study.grid import plan_grid
 from lsam.study.records import Records
 from lsam.study.results import Results
 from ray_jobs.main import main

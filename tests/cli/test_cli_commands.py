@@ -222,7 +222,7 @@ def test_regression_from_a_file_without_a_header(lsam_says, tmp_path):
 
     assert "RMSE" in lsam_says("fit", bare, *words, "--out", model)
     predictions = lsam_says("predict", model, bare)
-    assert predictions == lsam_says("predict", model, named)
+    assert predictions == lsam_says("predict", model, named, "--header")
     assert np.corrcoef(read(predictions)["prediction"], table["4"])[0, 1] > 0.95
     assert "R²" in lsam_says("evaluate", model, bare, "--out", tmp_path / "page.html")
     assert "Every feature has been measured" in lsam_says("explain", model, bare, "--row", 1)

@@ -81,7 +81,7 @@ def test_a_large_table_is_read_as_a_small_one_is(load, shrink, tmp_path, name):
     assert len(large.features.parts.sizes) > 5
 
     for sampled, exact in zip(fit_schema(large, TRAIN).columns, schema.columns, strict=True):
-        assert replace(sampled, center=exact.center, scale=exact.scale) == exact
+        assert replace(sampled, center=exact.center, scale=exact.scale, decimal=exact.decimal) == exact
         assert (sampled.center, sampled.scale) == pytest.approx((exact.center, exact.scale), abs=0.25)
     table = encode_rows(large, schema, tmp_path / "large", TRAIN)
     assert (type(table.values), type(expected.values)) == (shards.ShardedArray, np.ndarray)

@@ -65,8 +65,8 @@ def test_any_container_and_any_number_of_rows_encode_alike(frame, convert, n_row
     before, expected = frame.copy(), fit(frame).encode(frame)
     schema = fit(convert(frame), categorical=[3])
     assert_same(schema.encode(convert(frame[:n_rows])), expected.take(slice(n_rows)))
-    np.testing.assert_array_equal(expected.observed, frame.notna())
-    assert expected.n_levels == (0, 0, 3, 3, 2, 0, 0)
+    np.testing.assert_array_equal(expected.observed[:, :7], frame.notna())
+    assert expected.n_levels == (0, 0, 3, 3, 2, 0, 0, 0, 0, 0, 0)  # The time has four cycles.
     assert not expected.values[~expected.observed].any()
     pd.testing.assert_frame_equal(frame, before)
 
@@ -235,7 +235,7 @@ def test_unusable_labels_are_named():
         make_schema(np.eye(3), ["a", None, "a"])
     with pytest.raises(InputError, match="label '7' is not among"):
         fit(np.eye(2)).encode_labels([0, 7])
-    with pytest.raises(InputError, match="target of numbers"):
+    with pytest.raises(InputError, match="holds numbers, but row 1"):
         make_schema(np.eye(2), ["a", "b"], task="regression")
 
 

@@ -46,7 +46,7 @@ def test_models_to_blend_hold_out_the_same_rows(roles, n_folds):
 def test_a_large_table_has_one_small_held_out_set(monkeypatch):
     monkeypatch.setattr(splits, "MAX_CROSS_VALIDATED", 100)
     monkeypatch.setattr(splits, "MAX_VALIDATION_ROWS", 30)
-    n_members = splits.count_members(300, 5, blends=True)
+    n_members = splits.count_members(300, 5, default=7)
     assert [len(split.validation) for split in validation_splits(make_table(), n_members, seed=0)] == [30]
 
 

@@ -98,3 +98,17 @@ def test_a_model_predicts_without_the_search_libraries(saved):
         f"import lsam; print(lsam.load({str(saved)!r}).predict([[2, -2, 0, 0, 'east', 'P1']])[0])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "yes\n"
+
+
+@pytest.mark.parametrize("is_released", [False, True])
+def test_a_missing_key_or_a_changed_number_is_named(saved, is_released):
+    if is_released:
+        shutil.copytree(FIXTURES / "model-v1-default", saved, dirs_exist_ok=True)
+    whole = json.loads((saved / "model.json").read_text())
+    changed = [{key: whole[key] for key in whole if key != lost} for lost in ("version", "schema", "roles")]
+    if not is_released:  # Format 1 has no checksum.
+        changed.append(whole | {"link": whole["link"] | {"spread": 2.0}})
+    for contents in changed:
+        (saved / "model.json").write_text(json.dumps(contents))
+        with pytest.raises(InputError, match=r"model\.json is damaged"):
+            lsam.load(saved)

@@ -18,7 +18,7 @@ from samples import run_here, write_table
 from lsam.data.sources import Source
 from lsam.storage import Store
 from lsam.study.file import read_study
-from lsam.study.plan import plan_grid
+from lsam.study.grid import plan_grid
 from lsam.study.records import Records
 from lsam.study.results import Results, read_trials, status
 from lsam.study.tuning import plan_tune

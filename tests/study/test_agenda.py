@@ -13,16 +13,18 @@ import pytest
 from samples import QUICK, make_frame, run_here, write_table
 
 from lsam import plugins
+from lsam.data import schema
 from lsam.data.sources import Source
-from lsam.errors import StorageError
+from lsam.errors import InputError, StorageError
+from lsam.methods import imputers
 from lsam.storage import Store
 from lsam.study.events import Rung
 from lsam.study.file import Study, read_study
 from lsam.study.folds import Folds, outer_splits
+from lsam.study.grid import plan_grid
 from lsam.study.jobs import Cell, Trial
-from lsam.study.plan import plan_grid
 from lsam.study.records import Records
-from lsam.study.results import Results, read_trials, status
+from lsam.study.results import Results, read_trials, status, store_results
 from lsam.study.tuning import plan_tune
 from ray_jobs.main import main
 
@@ -342,7 +344,8 @@ def test_a_study_of_format_version_1_is_reused_whole_and_reported(tmp_path):
     shutil.copytree(Path(__file__).parents[1] / "fixtures" / "study-v1", tmp_path, dirs_exist_ok=True)
     before = scores(tmp_path / "out")
     assert len(before) == 4 and main(["report", str(tmp_path / "out")]) == 0
-    assert not run_here(plan_grid(read_study(tmp_path / "study.toml"), tmp_path), tmp_path / "out")
+    plan = plan_grid(read_study(tmp_path / "study.toml"), tmp_path, store=Store(str(tmp_path / "out")))
+    assert not run_here(plan, tmp_path / "out")
     assert [cell["nll"] for cell in scores(tmp_path / "out")] == [cell["nll"] for cell in before]
 
 
@@ -382,3 +385,61 @@ def test_a_search_replaces_lsams_defaults_only_if_it_clearly_beats_them(tmp_path
     )
     (cell,) = (job for job in run_here(plan, tmp_path) if isinstance(job, Cell))
     assert (list(cell.settings) == plan.refits[0].defaults) == defaults_win
+
+
+def test_a_module_that_a_plug_in_imports_is_watched_too(table, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "outer.py").write_text("def make():\n    from inner import Dummy\n    return Dummy()")
+    (tmp_path / "inner.py").write_text("import innermost\nfrom sklearn.dummy import DummyClassifier as Dummy")
+    for text, n_cells in (("k = 1", 2), ("k = 1", 0), ("k = 2", 2)):
+        (tmp_path / "innermost.py").write_text(text)
+        plugins._fingerprint.cache_clear()
+        assert (
+            kinds(run_here(make_plan(table, ["outer:make"], trials=0), tmp_path / "out"))["Cell"] == n_cells
+        )
+
+
+def test_a_change_in_reading_or_imputing_leaves_no_stale_cell(table, tmp_path, monkeypatch):
+    def n_computed():
+        plan = make_plan(table, trials=0, missingness=["mcar"], imputers=["none", "iterative"])
+        return kinds(run_here(plan, tmp_path))["Cell"]
+
+    assert (n_computed(), n_computed()) == (4, 0)
+    monkeypatch.setattr(imputers, "version", lambda library: "99")
+    assert n_computed() == 2
+    monkeypatch.setattr(schema, "LINEAR_RANGE", 1.0)
+    assert n_computed() == 4
+
+
+@pytest.mark.parametrize("groups", [None, False])
+def test_copies_stay_together_in_outer_folds_unless_told_otherwise(tmp_path, groups):
+    X = make_frame(100, gaps=0)[0].assign(target=np.arange(100) % 2)
+    pd.concat([X] * 3).to_csv(path := tmp_path / "t.csv", index=False)
+    (dataset,) = make_plan({"path": str(path), "groups": groups}).datasets.values()
+    shared = [set(split.train % 100) & set(split.validation % 100) for split in outer_splits(dataset, 4, 0)]
+    assert any(shared) == (groups is False)
+
+
+def test_runs_of_some_tables_keep_the_others_even_at_once(table, tmp_path):
+    def only(name, **keys):
+        plan = make_plan({"path": table, "name": name}, **{"trials": 0} | keys)
+        plan.about["partial"] = True
+        return plan
+
+    def tables():
+        store_results(records(tmp_path))
+        cells = pd.read_csv(tmp_path / "results.csv")
+        assert status(records(tmp_path))["cells"]["total"] == len(cells)
+        return cells["dataset"].tolist()
+
+    run_here(make_plan(table, trials=0), tmp_path)
+    only("a").publish(records(tmp_path))
+    run_here(only("b"), tmp_path)
+    assert tables() == ["table", "table", "a", "a", "b", "b"]
+    run_here(only("table", max_folds=1), tmp_path)
+    assert tables() == ["table", "a", "a", "b", "b"]
+    run_here(make_plan(table, trials=0), tmp_path)
+    assert tables() == ["table", "table"]
+    pd.read_csv(tmp_path / "results.csv").assign(mine=1).to_csv(tmp_path / "results.csv", index=False)
+    with pytest.raises(InputError, match="more than lsam wrote"):
+        tables()

@@ -10,10 +10,12 @@ import pytest
 from samples import run_here
 
 import lsam
+from lsam.data import schema
 from lsam.paper import spiral
 from lsam.storage import Store
 from lsam.study.file import read_study
-from lsam.study.plan import plan_grid
+from lsam.study.grid import plan_grid
+from lsam.study.jobs import Cell
 from lsam.study.records import Records
 from lsam.study.results import Results
 from ray_jobs.main import main
@@ -25,7 +27,8 @@ def copy_of(tmp_path):
 
 
 def resume(folder, *changes):
-    return run_here(plan_grid(read_study(folder / "study.toml", changes), folder), folder / "out")
+    study = read_study(folder / "study.toml", changes)
+    return run_here(plan_grid(study, folder, store=Store(str(folder / "out"))), folder / "out")
 
 
 def test_a_study_opens_whole_and_retrains_only_the_default_whose_network_has_changed(copy_of):
@@ -40,6 +43,12 @@ def test_an_interrupted_trial_continues_from_its_checkpoint(copy_of):
     resume(folder := copy_of("study-v1-interrupted"))
     (trial,) = Records(Store(str(folder / "out"))).get_folder("trials").values()
     assert trial["resumed_steps"] == 32 and trial["loss"] == pytest.approx(0.1988, abs=1e-3)
+
+
+def test_its_cells_are_computed_again_once_the_table_is_read_differently(copy_of, monkeypatch):
+    assert not resume(folder := copy_of("study-v1"))
+    monkeypatch.setattr(schema, "LINEAR_RANGE", 1.0)
+    assert sum(isinstance(job, Cell) for job in resume(folder)) == 4
 
 
 def test_a_tuned_folder_keeps_its_model_and_its_settings_can_be_fitted(copy_of):

@@ -4,7 +4,7 @@ import pytest
 from samples import write_table
 
 from lsam.study.file import read_study
-from lsam.study.plan import plan_grid
+from lsam.study.grid import plan_grid
 from ray_jobs.main import main
 
 

@@ -1,0 +1,69 @@
+"""Tables on which a careless fit is wrong without a sign of it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import log_loss, roc_auc_score
+
+import lsam
+from lsam.estimator.explanation import explain_row, importance
+from lsam.methods.protocol import Context
+from lsam.methods.registry import get_method
+from lsam.table import Table
+
+
+def test_copies_of_noise_score_at_chance():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(600, 8)), rng.integers(2, size=600)
+    model = lsam.LSAMClassifier().fit(np.tile(X[:100], (3, 1)), np.tile(y[:100], 3))
+    assert model.validation_scores_["accuracy"] < 0.7
+    assert log_loss(y[100:], model.predict_proba(X[100:])) < 0.72
+
+
+def late_test(seed=0):
+    """2,000 rows in time and 2,000 future ones. The strong test exists from row 1,800 on."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(4000, 5))
+    y = X[:, 0] + 2 * X[:, 1] + rng.logistic(size=4000) > 0
+    X[:1800, 1] = np.nan
+    return X, y
+
+
+def test_the_newest_rows_are_learned():
+    X, y = late_test()
+    timed, plain = (lsam.LSAMClassifier().fit(X[:2000], y[:2000], times=t) for t in (np.arange(2000), None))
+    future = [roc_auc_score(y[2000:], model.predict_proba(X[2000:])[:, 1]) for model in (timed, plain)]
+    assert future[0] > future[1] - 0.01 > 0.8
+
+
+def test_a_baseline_learns_them_too():
+    X, y = late_test()
+    X[:1900, 1] = np.nan
+    arrays = {"values": np.nan_to_num(X).astype("f"), "observed": ~np.isnan(X), "labels": y.astype(np.int32)}
+    table, method = (
+        Table(**arrays, n_levels=(0,) * 5, n_classes=2, times=np.arange(4000)),
+        get_method("lightgbm"),
+    )
+    predict = method.fit(table.take(slice(2000)), [method.complete({})], Context())
+    assert roc_auc_score(y[2000:], predict(table.take(slice(2000, None)))[:, 1]) > 0.76
+
+
+def test_one_wild_label_moves_no_other_prediction():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(800, 4))
+    y = X[:, 0] + 0.1 * rng.normal(size=800)
+    model = lsam.LSAMRegressor().fit(X[:400], np.where(np.arange(400) == 7, 999, y[:400]))
+    assert model.score(X[400:], y[400:]) > 0.97
+
+
+def test_a_time_carries_its_cycles_and_stays_one_column(tmp_path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"at": pd.to_datetime(rng.integers(16e8, 17e8, 2000), unit="s"), "x": rng.random(2000)})
+    y = (X["at"].dt.dayofweek > 4) | (X["at"].dt.hour < 7)
+    lsam.LSAMClassifier().fit(X[:1000], y[:1000]).save(tmp_path / "model")
+    model = lsam.load(tmp_path / "model")
+    assert roc_auc_score(y[1000:], model.predict_proba(X[1000:].astype({"at": str}))[:, 1]) > 0.99
+    assert model.predict_proba(X[["x"]])[:, 1] == pytest.approx(y.mean(), abs=0.1)
+    assert [feature.name for feature in importance(model, X, y).features] == ["at", "x"]
+    assert list(explain_row(model, X).contributions) == ["at", "x"]
+    assert model.adapt(X.assign(at=X["at"].mask(X["x"] < 0.5))).adapted_features_ == ["at"]
