@@ -234,3 +234,16 @@ def test_a_removed_node_loses_nothing(cluster, run, unbroken):
     cluster.remove_node(cluster.worker, allow_graceful=False)
     cluster.worker = cluster.add_worker(num_gpus=1)
     run.ends_as(unbroken, driver)
+
+
+def test_an_interrupted_write_to_s3_publishes_all_or_nothing(bucket, tmp_path):
+    (large := tmp_path / "large").write_bytes(bytes(40_000_000))
+    script = """if True:
+        import pathlib, signal, sys
+        from lsam.storage import Store
+        store = Store("s3://bucket/interrupted")
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
+        store.write("large", pathlib.Path(sys.argv[1]))"""
+    assert b"KeyboardInterrupt" in subprocess.run([sys.executable, "-c", script, large], stderr=-1).stderr
+    assert Store("s3://bucket/interrupted").sizes() in ({}, {"large": 40_000_000})
