@@ -10,7 +10,7 @@ from lsam.analysis.scores import Scores
 from lsam.analysis.summary import mean_scores
 from lsam.cli.display import SCORE_NAMES, number, print_table
 from lsam.cli.fit import source_from
-from lsam.cli.signals import exit_status
+from lsam.cli.signals import interrupted_status
 from lsam.cli.status import print_failures
 from lsam.errors import StorageError
 from lsam.presets import SETTINGS_FILE
@@ -71,8 +71,8 @@ def _run(plan: Plan, records: Records, args: argparse.Namespace, started: float)
     code = UNFINISHED
     try:
         run_plan(plan, records, args, started)
-    except KeyboardInterrupt as interrupt:
-        code = exit_status(interrupt)
+    except KeyboardInterrupt:
+        code = interrupted_status()
     except StorageError as error:
         problem = str(error).rstrip(".")
         raise StorageError(f"{problem}. Finished work is kept; the same command continues.") from None

@@ -19,7 +19,7 @@ from lsam.cli.commands import (
     add_predict,
     add_study_commands,
 )
-from lsam.cli.signals import exit_status, signals_as_interrupts
+from lsam.cli.signals import interrupted_status, signals_as_interrupts
 from lsam.errors import InputError
 
 PIPE_CLOSED = 141  # What a shell reports for SIGPIPE.
@@ -60,8 +60,8 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) -> i
         with signals_as_interrupts(), _notes_to_stderr(args.spelling) as args.notes:
             code = args.handler(args)
         sys.stdout.flush()
-    except KeyboardInterrupt as interrupt:
-        return exit_status(interrupt)
+    except KeyboardInterrupt:
+        return interrupted_status()
     except MemoryError:
         print(
             "lsam: error: This needs more memory than there is; use fewer rows or columns.", file=sys.stderr

@@ -110,7 +110,7 @@ def test_groups_keep_the_validation_score_at_chance():
     rng = np.random.default_rng(0)
     patients = np.repeat(np.arange(40), 5)
     X, y = rng.standard_normal((40, 6))[patients], rng.integers(0, 2, 40)[patients]
-    assert LSAMClassifier().fit(X, y).validation_scores_["nll"] < 0.2
+    assert LSAMClassifier().fit(X, y, groups=False).validation_scores_["nll"] < 0.2
     assert LSAMClassifier().fit(X, y, groups=patients).validation_scores_["nll"] > 0.6
 
 

@@ -95,4 +95,4 @@ def test_the_number_of_threads_changes_no_result_and_an_error_stops_them_all(ste
         return trainer.run()
 
     with pytest.raises(KeyError, match="the first"):  # The other's first check is hours away.
-        fit_ensemble(stepped, [setting(steps=10**9), setting(steps=60)], seed=0, run=fail_the_first)
+        fit_ensemble(stepped, [setting(steps=10**7), setting(steps=60)], seed=0, run=fail_the_first)

@@ -232,7 +232,7 @@ def test_truncated_files_are_made_again(table, tmp_path, patterns):
 def test_a_full_disk_halts_the_study_fails_no_trial_and_loses_nothing(table, tmp_path, monkeypatch):
     plan = make_plan(table)
     run_here(plan, tmp_path / "unbroken")
-    copy, n_left = shutil.copyfileobj, iter(range(38, -999, -1))
+    copy, n_left = shutil.copyfileobj, iter(range(30, -999, -1))
 
     def fill(source, file, *args):
         if next(n_left) < 0:
