@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.metadata import packages_distributions, version
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
@@ -56,13 +56,21 @@ def _fingerprint(path: str) -> str:
             found[package] = [version(owner) for owner in _distributions().get(package, ())]
         elif (spec := _find(name)) and spec.has_location:
             found[name] = storage.file_digest(file := Path(str(spec.origin)))
-            waiting += [name.rpartition(".")[0] or name, *_imports(file, spec.parent)]
+            waiting += [
+                name.rpartition(".")[0] or name,
+                *_imports(file, name if spec.submodule_search_locations else name.rpartition(".")[0]),
+            ]
     return storage.digest(found)
 
 
 def _find(name: str) -> ModuleSpec | None:
-    with suppress(ImportError, ValueError):  # The name is no module, but something in one.
-        return find_spec(name)
+    """A module's spec, found without running its packages. None if the name is no module."""
+    parent = name.rpartition(".")[0]
+    if not parent:
+        with suppress(ImportError, ValueError):
+            return find_spec(name)
+    elif (package := _find(parent)) and package.submodule_search_locations:
+        return PathFinder.find_spec(name.rpartition(".")[2], list(package.submodule_search_locations))
     return None
 
 
@@ -74,9 +82,14 @@ def _is_installed(package: str) -> bool:
 
 def _imports(file: Path, package: str | None) -> Iterator[str]:
     """Every name that a source file may import as a module, inside functions too."""
-    for node in ast.walk(ast.parse(file.read_bytes() if file.suffix == ".py" else "")):
+    nodes: list[ast.AST] = []
+    with suppress(SyntaxError, ValueError):  # It is compiled, or is never imported.
+        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+    for node in nodes:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+            yield from (str(given.value) for given in node.args[:1] if isinstance(given, ast.Constant))
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
             yield (base := resolve_name("." * node.level + (node.module or ""), package))
             yield from (f"{base}.{alias.name}" for alias in node.names)

@@ -76,7 +76,8 @@ def from_json(data: bytes, kind: str, version: int, name: object) -> dict[str, A
         raise DamagedError(f"{name} is damaged: it has no format version.")
     if contents["version"] > version:
         raise InputError(f"{name} has format version {contents['version']}; upgrade lsam to open it.")
-    if "checksum" in contents and contents.pop("checksum") != digest(contents):
+    rest = {key: value for key, value in contents.items() if key != "checksum"}
+    if "checksum" in contents and contents["checksum"] != digest(rest):
         raise DamagedError(f"{name} is damaged or was edited: it does not match its checksum.")
     return contents
 

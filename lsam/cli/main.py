@@ -33,6 +33,7 @@ FLAGS |= {
     "groups": "--no-groups",
     "day_first": "--day-first or --month-first",
 }
+FLAGS["keep_extremes"] = "--keep-extremes"
 STUDY_KEYS = {name: f"the key {name}" for name in FLAGS} | {"y": "the key target", "header": "header = false"}
 STUDY_KEYS["groups"] = "groups = false"
 
@@ -64,7 +65,8 @@ def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) -> i
         return interrupted_status()
     except MemoryError:
         print(
-            "lsam: error: This needs more memory than there is; use fewer rows or columns.", file=sys.stderr
+            "lsam: error: This needs more memory than there is; use a smaller table or network.",
+            file=sys.stderr,
         )
         return 1
     except BrokenPipeError:

@@ -24,6 +24,7 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
     add("--no-groups", dest="groups", action="store_false", default=None, help="split even copies and ids")
     add("--time", metavar="COLUMN", help="validate only on rows later than those trained on")
     add("--weight", metavar="COLUMN", help="how much each row counts")
+    add("--keep-extremes", action="store_true", default=None, help="even outcomes that look like errors")
     for flag, what in (("--drop", "columns to leave out"), ("--categorical", "columns that hold codes")):
         add(flag, metavar="COL,COL", action="extend", type=column_list, default=[], help=what)
     add_read_options(parser)

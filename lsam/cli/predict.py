@@ -18,7 +18,7 @@ from lsam.cli.new_data import NewData, check_output
 from lsam.cli.options import read_flags
 from lsam.estimator.drift import Drift
 from lsam.estimator.predictor import MIN_ADAPTING_ROWS, Predictor
-from lsam.files.names import listing
+from lsam.files.names import listing, name_key
 from lsam.files.output import csv_columns, write_csv
 
 logger = logging.getLogger(__name__)
@@ -26,7 +26,9 @@ logger = logging.getLogger(__name__)
 
 def predict(args: argparse.Namespace) -> None:
     data = NewData.open(args)
-    out = args.out and check_output(args.out, [args.data, args.model], partial(_holds_only_predictions, data))
+    out = args.out and check_output(
+        args.out, [args.data, args.model], partial(_holds_only_predictions, data, args.id)
+    )
     drift = Drift(data.predictor.schema)
     if out:
         with progress_bar("Predicting") as update, storage.atomic(out) as new, new.open("wb") as file:
@@ -54,13 +56,13 @@ def _predictions(data: NewData, id_name: str | None, drift: Drift, update: Updat
         yield pa.table([cells for _, cells in columns], [name for name, _ in columns])
 
 
-def _holds_only_predictions(data: NewData, path: Path) -> bool:
-    """Whether a file has the columns that this model's predictions have, and at most an id from the data."""
+def _holds_only_predictions(data: NewData, id_name: str | None, path: Path) -> bool:
+    """Whether a file has the columns that this model's predictions have, and at most this run's id."""
     own = ["prediction", *(f"probability_{label}" for label in data.predictor.schema.classes)]
     with path.open(encoding="utf-8", newline="") as file:
         names = csv_columns(file) or []
-    if names[1:] == own:  # A name that looks like a formula was written after an apostrophe.
-        return not {names[0], names[0].removeprefix("'")}.isdisjoint(next(data.table.batches()).column_names)
+    if id_name and names[1:] == own:  # A name that looks like a formula was written after an apostrophe.
+        return name_key(id_name) in map(name_key, (names[0], names[0].removeprefix("'")))
     return names == own
 
 

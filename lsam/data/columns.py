@@ -27,7 +27,7 @@ Rows = np.ndarray | range  # Where each cell stands in the user's table, for mes
 IN_ORDER = range(sys.maxsize)
 LEFT_OUT = {"id": "an identifier", "text": "free text"}
 MOSTLY = 0.8  # The share of cells that settles a column's kind.
-FEW_LEVELS = 10
+FEW_LEVELS, FEW_WORDS = 10, 5
 
 PERSON = "patient|subject|participant|respondent|person|pat|pt|subj"
 PERSON_NAME = re.compile(rf"(?:{PERSON})[\W_]?(?:id|no|nbr|num|number|code)|patient|participant|mrn", re.I)
@@ -35,6 +35,8 @@ ID_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:id|pid|uid|uuid|guid|mrn|seqn|identifier)$|^id[\W_]"
     rf"|^(?:{PERSON}|customer|user|record|row|case|sample)[\W_]?(?:id|no|nbr|number)$)|[a-z]I[dD]$"
 )
+# Such a column may be meant as a feature, so it stays one. But the rows that share its value are a group.
+SUBJECT_NAME = re.compile(rf"r?id|u?(?:{PERSON}|user|customer|client)(?:\w*id|[\W_]\w*id|[\W_]?no)?", re.I)
 COUNTER_NAME = re.compile(r"index|idx|order|row|rownames|no\.?|nr\.?|#|unnamed:? \d+", re.I)
 BOUND = re.compile(r"[<>≤≥]=? ?[\d.,]+")
 
@@ -79,7 +81,7 @@ class Column:
 
     @cached_property
     def _codes(self) -> Codes:
-        return Codes(self.levels)
+        return Codes(self.levels, self.declared)
 
     def refuse_infinity(self, numbers: np.ndarray, rows: Rows = IN_ORDER) -> None:
         if (infinite := np.isinf(numbers)).any():
@@ -184,18 +186,24 @@ def kind_of(name: str, cells: pa.Array, options: ReadOptions, rows: Rows = IN_OR
     if not counts or (numbers and not strays):
         return "number"
 
-    def is_mostly(texts: Collection[str]) -> bool:
-        """Whether these fill most rows, or are most of the distinct cells, as beside 'not done'."""
-        n_rows = sum(filled[text] for text in texts)
-        return n_rows >= MOSTLY * sum(filled.values()) or len(texts) >= MOSTLY * len(filled)
+    def is_mostly(texts: Collection[str], are_codes: bool = False) -> bool:
+        """Whether these fill most rows, or stand beside only a few words such as 'not done'."""
+        n_rows, n_others = sum(filled[text] for text in texts), len(filled) - len(texts)
+        is_beside_words = not are_codes and n_others <= min(FEW_WORDS, len(texts) / 4)
+        return n_rows >= MOSTLY * sum(filled.values()) or is_beside_words
 
     if filled and is_mostly(list(filter(DATE.fullmatch, filled))):
         return "time"
     if not numbers:
         return "category"
     # Grades such as 0, 1, 2 and 3+ are levels, and so are codes that happen to be mostly digits.
-    coded = len(numbers) <= FEW_LEVELS and all(number.is_integer() for number in numbers.values())
-    if not coded and not ID_NAME.search(name) and (is_mostly(numbers) or all(map(BOUND.fullmatch, strays))):
+    are_whole = all(number.is_integer() for number in numbers.values())
+    coded, may_be_codes = (are_whole and len(numbers) <= limit for limit in (FEW_LEVELS, 3 * FEW_LEVELS))
+    if (
+        not coded
+        and not ID_NAME.search(name)
+        and (is_mostly(numbers, may_be_codes) or all(map(BOUND.fullmatch, strays)))
+    ):
         return "number"
     if len(numbers) > len(strays) or 2 * sum(filled[text] for text in numbers) >= sum(filled.values()):
         texts, positions = parsing.distinct(cells)
@@ -235,6 +243,16 @@ def _is_named_id(name: str, n_distinct: int, n_present: int) -> bool:
     if PERSON_NAME.fullmatch(name):
         return n_distinct >= FEW_LEVELS
     return bool(ID_NAME.search(name)) and n_distinct >= max(FEW_LEVELS, n_present / 10)
+
+
+def may_be_id(name: str) -> bool:
+    return bool(ID_NAME.search(name) or PERSON_NAME.fullmatch(name) or SUBJECT_NAME.fullmatch(name))
+
+
+def groups_rows(name: str, n_distinct: int, n_present: int) -> bool:
+    """Whether the rows that share a value in this column belong together."""
+    is_subject = SUBJECT_NAME.fullmatch(name) and n_distinct >= 2 * FEW_LEVELS
+    return bool(is_subject) or _is_named_id(name, n_distinct, n_present)
 
 
 def _is_numeric_id(name: str, present: np.ndarray) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from lsam.data.columns import FEW_LEVELS
+from lsam.data.columns import groups_rows, may_be_id
 from lsam.data.dataset import Dataset
 from lsam.data.roles import encode_groups
 from lsam.data.schema import Schema
@@ -18,7 +18,6 @@ from lsam.table import Table
 logger = logging.getLogger(__name__)
 
 BLOCK_CELLS = 2**21
-COMPARED_ROWS = 32
 MAX_SHARE = 0.25  # A larger group is a default value or a whole site, and would leave no balanced split.
 MAX_CHANCE = 0.5  # A row is no copy if this many like it are expected by chance.
 
@@ -47,10 +46,15 @@ def find_groups(dataset: Dataset, schema: Schema, table: Table, rows: np.ndarray
 def _candidates(
     dataset: Dataset, schema: Schema, table: Table, rows: np.ndarray | None
 ) -> Iterator[tuple[str, np.ndarray]]:
-    for name in (column.name for column in schema.columns if column.kind == "id"):
-        cells = pa.chunked_array([batch[name] for _, batch in dataset.features.batches(rows, [name])])
-        if pa.types.is_dictionary(cells.type) or len(cells.unique()) < len(cells):
-            yield f"share their {name!r} with another", encode_groups(cells, dataset.options)
+    ids = {name: codes if rows is None else codes[rows] for name, codes in dataset.dropped_ids.items()}
+    for column in schema.columns:
+        name, is_id = column.name, column.kind == "id"
+        if is_id or (may_be_id(name) and name not in dataset.categorical):
+            cells = pa.chunked_array([batch[name] for _, batch in dataset.features.batches(rows, [name])])
+            n_distinct = len(cells.unique())
+            if n_distinct < len(cells) and (is_id or groups_rows(name, n_distinct, len(cells))):
+                ids[name] = encode_groups(cells, dataset.options)
+    yield from ((f"share their {name!r} with another", codes) for name, codes in ids.items())
     yield "have a copy", _copies(table)
 
 
@@ -78,17 +82,20 @@ def _copies(table: Table) -> np.ndarray:
     distinct = np.sort(first)
     sample = distinct[:: -(-len(distinct) * table.n_features // BLOCK_CELLS)]
     sampled = np.concatenate(list(_blocks(table, sample)))
-    columns = np.sort(sampled.T)
-    expected = len(distinct) * _probabilities(columns, [sampled])
-    # Among rows that are each unlikely to recur, a few still do. Copies must be far more than those.
+    starts, weights = _one_hot_runs(sampled)
+
+    def merged(block: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(block * weights, starts, axis=1)
+
+    columns = np.sort(merged(sampled).T)
+    expected = len(distinct) * _probabilities(columns, [merged(sampled)])
+    # Among rows that are each unlikely to recur, a few still do, and more where features go together.
     by_chance = len(distinct) * np.where(expected < MAX_CHANCE, expected, 0).mean()
     repeated = np.sort(first[counts > 1])
-    copied = repeated[len(distinct) * _probabilities(columns, _blocks(table, repeated)) < MAX_CHANCE]
-    if len(copied) <= 2 * by_chance + 3 * by_chance**0.5:
-        return alone
-    # Features that go together, as one-hot ones do, make repeats likelier, and near misses more so.
-    some = next(_blocks(table, copied[:: -(-len(copied) // COMPARED_ROWS)]))
-    if _count_near_misses(some, sampled, columns) / len(sample) >= 2 * len(copied) / len(distinct) ** 2:
+    copied = repeated[
+        len(distinct) * _probabilities(columns, map(merged, _blocks(table, repeated))) < MAX_CHANCE
+    ]
+    if len(copied) <= 4 * by_chance + 3 * by_chance**0.5:
         return alone
     return np.where(np.isin(first[codes], copied), first[codes], alone)
 
@@ -114,8 +121,15 @@ def _probabilities(columns: np.ndarray, blocks: Iterable[np.ndarray]) -> np.ndar
     return np.concatenate(found)
 
 
-def _count_near_misses(rows: np.ndarray, others: np.ndarray, columns: np.ndarray) -> float:
-    """How many of `others` differ from a row in just one or two features of few values, on average."""
-    costs = np.where((np.diff(columns) > 0).sum(axis=1) < FEW_LEVELS, 1, 3).astype(np.float32)
-    distances = np.array([(others.view(np.uint32) != row.view(np.uint32)) @ costs for row in rows])
-    return np.count_nonzero((distances > 0) & (distances <= 2)) / len(rows)
+def _one_hot_runs(values: np.ndarray) -> tuple[list[int], np.ndarray]:
+    """Where each run of features that encode one category starts, and weights that tell its levels apart."""
+    starts, weights = [], np.random.default_rng(0).uniform(1, 2, values.shape[1:])
+    run, n_patterns = np.zeros(len(values)), 0
+    for index, column in enumerate(np.nan_to_num(values.T * weights[:, None], nan=9.0)):
+        n_values, n_joint = len(np.unique(column)), len(np.unique(run + column))
+        if n_values <= 2 <= n_patterns and n_joint <= n_patterns + 1:
+            run, n_patterns = run + column, n_joint
+        else:
+            starts.append(index)
+            run, n_patterns = column, n_values if n_values <= 2 else 0
+    return starts, weights

@@ -10,7 +10,11 @@ MAX_SECONDS = 1e12  # About 30,000 years, within which NumPy's calendar is sound
 def find_cycles(seconds: np.ndarray) -> tuple[str, ...]:
     """The cycles that these times go round, and in which they differ."""
     span = np.ptp(seconds)
-    return tuple(name for name, period in PERIODS.items() if span > period and np.ptp(phases(name, seconds)))
+    return tuple(
+        name
+        for name, period in PERIODS.items()
+        if span > max(0.9 * period, DAY) and np.ptp(phases(name, seconds))
+    )
 
 
 def phases(cycle: str, seconds: np.ndarray) -> np.ndarray:

@@ -39,6 +39,7 @@ class Dataset:
     named: bool = True  # If not, the features are x0, x1, ..., and a model finds them by position.
     roles: dict[str, str | None] = field(default_factory=dict)  # The non-feature columns' names, by role.
     dropped: tuple[str, ...] = ()
+    dropped_ids: dict[str, np.ndarray] = field(default_factory=dict)  # Groups that dropped columns show.
     finds_groups: bool = (
         True  # Whether, with no `groups`, copies and rows that share an id are kept together.
     )
@@ -51,6 +52,7 @@ class Dataset:
         """What an estimator needs to read these columns in the same way."""
         cells = {name: getattr(self.options, name) for name in ("missing", "decimal", "day_first")}
         given = {name: value for name, value in cells.items() if value not in (None, ())}
+        given |= {"keep_extremes": True} if self.options.keep_extremes else {}
         return {"categorical": list(self.categorical) or None, "read_options": given or None}
 
     @cached_property

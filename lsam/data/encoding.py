@@ -15,13 +15,11 @@ import pyarrow as pa
 from lsam.data import parsing, shards
 from lsam.data.columns import LEFT_OUT, Column, fit_columns, read_columns, with_levels
 from lsam.data.conventions import Conventions
-from lsam.data.copies import find_groups
 from lsam.data.dataset import Dataset
 from lsam.data.labels import class_codes, fit_classes
 from lsam.data.levels import count_spellings, count_texts
 from lsam.data.options import MAX_LEVELS
 from lsam.data.schema import Schema
-from lsam.data.wild import tame_rows
 from lsam.errors import InputError
 from lsam.files.cells import PLACEHOLDERS, level_key
 from lsam.files.frames import Frame
@@ -81,14 +79,6 @@ def encoded(dataset: Dataset, schema: Schema, rows: np.ndarray | None = None) ->
         return
     with TemporaryDirectory(prefix="lsam-") as scratch:
         yield encode_rows(dataset, schema, Path(scratch, "table"), rows)
-
-
-@contextmanager
-def training_table(dataset: Dataset) -> Iterator[tuple[Schema, Table]]:
-    """A fit's schema and table: without wild outcomes, and with the groups that were found."""
-    schema = fit_schema(dataset, rows := tame_rows(dataset))
-    with encoded(dataset, schema, rows) as table:
-        yield schema, replace(table, groups=find_groups(dataset, schema, table, rows))
 
 
 def encode_rows(dataset: Dataset, schema: Schema, folder: Path, rows: np.ndarray | None = None) -> Table:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from lsam.data.options import ReadOptions
 from lsam.data.parsing import distinct
 from lsam.errors import InputError
-from lsam.files.cells import GAPS, gap_keys, level_key
+from lsam.files.cells import GAPS, PLAIN_NUMBER, gap_keys, level_key
 from lsam.files.names import listing
 from lsam.files.options import MAX_CELL_CHARACTERS
 
@@ -23,10 +23,12 @@ UNSEEN = -1.0
 class Codes:
     """Finds a cell among levels: as spelled, or else loosely, unless spelling tells the levels apart."""
 
-    def __init__(self, levels: Sequence[str]) -> None:
+    def __init__(self, levels: Sequence[str], declared: bool = False) -> None:
         self.exact = {level: code for code, level in enumerate(levels)}
         loose = {level_key(level): code for level, code in self.exact.items()}
-        self.loose = loose if len(loose) == len(levels) else {}
+        # In a declared category only numbers match loosely, since files store 7 as 7.0 or 007.
+        kept = {key: code for key, code in loose.items() if not declared or PLAIN_NUMBER.fullmatch(key)}
+        self.loose = kept if len(loose) == len(levels) else {}
 
     def __call__(self, missing: tuple[str, ...], text: str) -> float:
         """The level's code, NaN for a gap, or UNSEEN. `missing` holds the user's codes for a gap."""

@@ -14,6 +14,7 @@ from lsam.data.options import ReadOptions
 from lsam.data.schema import Schema
 from lsam.data.sources import Source, is_named_table, load_dataset, open_source
 from lsam.errors import InputError
+from lsam.files.cells import text_of
 from lsam.files.formats import inapplicable, read_batches
 from lsam.files.names import find_column, match_columns
 from lsam.storage import localize
@@ -46,6 +47,8 @@ class NewTable:
     def features(self, batch: pa.Table, id_column: str | None) -> pa.Table:
         """The batch, less an id column that is no feature."""
         is_feature = self.schema.named and match_columns(self.schema.features, [id_column or ""]) != [None]
+        if is_feature and not self.schema.options.header and not self.options.header:
+            raise InputError(f"With no header, column {id_column} is a feature; put the id after the others.")
         return batch if is_feature or not id_column else batch.drop_columns(id_column)
 
     def encoded_batches(self, id_name: str | None = None) -> Iterator[tuple[pa.Table, Table]]:
@@ -75,6 +78,15 @@ class NewTable:
             return batch
         every = sorted(set(trained), key=int)
         without_target = [name for name in every if name != self.schema.other_names[0]]
+        last = self.schema.columns[-1]
+        is_always_filled = (
+            batch.num_columns == len(every) and last.name == every[-1] and not last.missing_rate
+        )
+        if is_always_filled and not any(text_of(cell).strip() for cell in batch[last.name].to_pylist()):
+            raise InputError(
+                f"{self.location} has no header and an empty last column, so it may or may not hold the "
+                "target's. Remove trailing separators, or write NA for a gap."
+            )
         if batch.num_columns >= len(every):
             return batch
         for names in (without_target, own):

@@ -87,13 +87,15 @@ def read_times(cells: Cells, day_first: bool | None, options: ReadOptions) -> Fl
     """Seconds since 1970. `day_first` matters only for the dates that could be either way round."""
     if isinstance(cells, pa.Array):
         moments = cells
-        if is_text(cells) and not options.missing:
+        if is_text(cells):
             with suppress(pa.ArrowInvalid):
                 _without_gaps(cells[:FIRST_TRY]).cast(pa.timestamp("us"))
                 moments = _without_gaps(cells).cast(pa.timestamp("us"))
         if pa.types.is_timestamp(moments.type) or pa.types.is_date(moments.type):
             microseconds = moments.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
-            return microseconds.to_numpy(zero_copy_only=False) / 1e6
+            seconds = microseconds.to_numpy(zero_copy_only=False) / 1e6
+            codes = [rules.parse_time(text, bool(day_first)) for text in options.missing]
+            return np.where(np.isin(seconds, np.array(codes, float)), np.nan, seconds)
     return read_each(cells, _or_gap(lambda text: rules.parse_time(text, day_first), options))
 
 

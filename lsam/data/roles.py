@@ -23,7 +23,8 @@ from lsam.tasks import TaskName
 logger = logging.getLogger(__name__)
 
 MAX_GUESSED_CLASSES = 20
-YES_AND_NO = ({"0", "1"}, {"yes", "no"})  # As keys. Beside these a dash is no class, and `YES` is `yes`.
+# As keys. Beside these a dash is no class, and `YES` is `yes`.
+YES_AND_NO = ({"0", "1"}, {"yes", "no"}, {"y", "n"}, {"t", "f"})
 PADDED_NUMBER = re.compile(r"0\d")
 
 
@@ -105,7 +106,7 @@ def clean_target(
     """
     cells = as_arrow(column)
     declared = task != "regression" and (declared or pa.types.is_dictionary(cells.type))
-    is_number = task == "regression" or (not declared and kind_of(name, cells, options) == "number")
+    is_number = task == "regression" or (not declared and _holds_numbers(name, cells, options))
     if is_number and task != "classification":
         numbers = read_column(name, "number", cells, options)
         labelled = ~np.isnan(numbers)
@@ -126,6 +127,15 @@ def clean_target(
             f"Column {name!r}: kept {listing(alike, 4)} apart; if they are one class, spell them alike."
         )
     return _typed(levels)[codes[labelled].astype(np.int32)], labelled, "classification"
+
+
+def _holds_numbers(name: str, cells: pa.Array, options: ReadOptions) -> bool:
+    """Durations under a day look like times of day, which as a target they can hardly be."""
+    if (kind := kind_of(name, cells, options)) == "time":
+        return all(
+            parse_number(text, ".") is not None for text in count_spellings(count_texts(cells), name, options)
+        )
+    return kind == "number"
 
 
 def _ranks(values: pa.Array) -> np.ndarray:
@@ -151,6 +161,8 @@ def _typed(levels: list[str]) -> np.ndarray:
     """Classes as booleans or integers where all of them are, so that every format gives the same."""
     if sorted(map(str.casefold, levels)) in (["false", "true"], ["false"], ["true"]):
         return np.array([level.casefold() == "true" for level in levels], bool)
+    if any(map(PADDED_NUMBER.match, levels)):
+        return np.array(levels, object)
     numbers = [parse_number(level_key(level), ".") for level in levels]
     whole = [int(n) for n in numbers if n is not None and n.is_integer() and abs(n) < 2**53]
     return np.array(whole, np.int64) if len(set(whole)) == len(levels) else np.array(levels, object)

@@ -9,12 +9,14 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from lsam.data.columns import groups_rows, may_be_id, read_column
 from lsam.data.dataset import Dataset
 from lsam.data.options import ReadOptions
-from lsam.data.roles import clean_target, counted_rows
+from lsam.data.roles import clean_target, counted_rows, encode_groups
 from lsam.data.spool import Spool
 from lsam.errors import InputError
 from lsam.files.formats import read_batches
+from lsam.files.frames import as_arrow
 from lsam.files.names import find_column, listing, name_key
 from lsam.storage import localize
 from lsam.tasks import TaskName
@@ -57,24 +59,30 @@ def _load(source: Source, expect: Sequence[str]) -> Dataset:
     if target in (groups, time, weight):
         raise InputError(f"Column {target!r} is the target, so it cannot also give groups, times or weights.")
     categorical = [find_column(names, column) for column in source.categorical]
-    others = {target, groups, time, weight, *ignored, *(find_column(names, column) for column in source.drop)}
+    dropped = tuple(find_column(names, column) for column in source.drop)
+    others, ids = {target, groups, time, weight, *ignored, *dropped}, list(filter(may_be_id, dropped))
     features = [column for column in names if column not in others]
     if not features:
         raise InputError(
             f"{source.location} has no column to predict {target!r} from; check `read_options['separator']`."
         )
 
-    spool, table = _spool(chain([first], batches), features, {target, groups, time, weight})
-    labels, labelled, task = clean_target(table[target], target, source.task, options, target in categorical)
+    spool, table = _spool(chain([first], batches), features, {target, groups, time, weight, *ids})
+    is_void = np.zeros(len(table), bool)
+    if weight:  # The label of a row of weight 0 must not decide the task or the classes.
+        is_void = read_column(weight, "number", as_arrow(table[weight]), options) == 0
+    cells = table[target].take(pa.array(np.arange(len(table)), mask=is_void & ~is_void.all()))
+    labels, labelled, task = clean_target(cells, target, source.task, options, target in categorical)
     if not labelled.any():
         raise InputError(f"{source.location} has no label in column {target!r}; check `y`.")
     roles = {"target": target, "groups": groups, "time": time, "weight": weight}
     weights, group_cells, times = (table[role] if role else None for role in (weight, groups, time))
-    rows, columns = counted_rows(labelled, options, weights, group_cells, times, roles)
+    rows, columns = counted_rows(labelled | is_void, options, weights, group_cells, times, roles)
     counts = np.zeros(len(labelled), bool)
     counts[rows] = True
     if not counts.all():
         spool = Spool.of(batch.filter(counts[span]) for span, batch in spool.batches())
+    by_id = {name: encode_groups(table[name].take(rows), options) for name in ids}
     return Dataset(
         name=name,
         features=spool,
@@ -84,7 +92,10 @@ def _load(source: Source, expect: Sequence[str]) -> Dataset:
         categorical=tuple(column for column in categorical if column not in others),
         options=options,
         file_rows=rows,
-        dropped=tuple(find_column(names, column) for column in source.drop),
+        dropped=dropped,
+        dropped_ids={
+            name: codes for name, codes in by_id.items() if groups_rows(name, codes.max() + 1, len(rows))
+        },
         roles=roles,
         finds_groups=source.groups is not False,
         **columns,

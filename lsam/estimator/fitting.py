@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from lsam.data.dataset import Dataset
-from lsam.data.encoding import training_table
 from lsam.data.schema import Schema
+from lsam.data.screening import training_table
 from lsam.data.splits import N_FOLDS, blend_splits, count_members, model_seeds, tenth_splits
 from lsam.errors import DivergedError
 from lsam.estimator.blend import Blend

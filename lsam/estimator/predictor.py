@@ -23,7 +23,7 @@ from lsam.storage import local_output, localize
 from lsam.tasks import get_task
 from lsam.training import archive
 
-FORMAT, VERSION = "lsam-model", 2
+FORMAT, VERSION = "lsam-model", 3
 WEIGHTS = "weights.zip"
 MIN_ADAPTING_ROWS = 20
 
@@ -98,6 +98,8 @@ class Predictor:
 
     @classmethod
     def _from_saved(cls, saved: dict[str, Any], weights: bytes, path: Path) -> Self:
+        if saved["version"] > 2 and "checksum" not in saved:
+            raise KeyError("checksum")
         if hashlib.sha256(weights).hexdigest() != saved["weights_sha256"]:
             raise InputError(f"{path / WEIGHTS} is truncated, altered or another model's; copy it again.")
         arrays = archive.from_bytes(weights, str(path / WEIGHTS))

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from lsam.errors import InputError
-from lsam.files.cells import parse_number
+from lsam.files.cells import GAPS, level_key, parse_number
 from lsam.files.frames import holds_byte
 from lsam.files.header import SEARCH_ROWS, Layout, Row, find_layout, locate_header, tabulate
 from lsam.files.names import check_names
@@ -210,11 +210,22 @@ def _holds_rows(row: Row, separator: str) -> bool:
     at = next((at for at, cell in enumerate(row) if "\n" in cell or "\r" in cell), 0)
     if len(row) == 1:
         return row[0].startswith(("\n", "\r")) and row[0].endswith(("\n", "\r"))
-    if len(lines) < 2 or any(len(line) != len(row) for line in lines):
+    if len(lines) < 2 or any(len(line) < len(row) for line in lines):
+        return False
+    edges = (separator, "\n", "\r")
+    opens_alone, closes_alone = row[at].startswith(edges), row[at].endswith(edges)
+    if opens_alone and closes_alone:  # Two ditto marks.
+        return True
+    if any(len(line) > len(row) for line in lines):
         return False
     others = (column for place, column in enumerate(zip(*lines, strict=True)) if place != at)
-    is_lone = not (lines[0][at] and lines[-1][at])
-    return is_lone or any(all(parse_number(cell, ".") is not None for cell in column) for column in others)
+    has_numbers = any(all(map(_is_number_or_gap, column)) for column in others)
+    is_regular = len(row) > 3 and len(lines) > 2
+    return opens_alone or is_regular or (has_numbers and len(row) + len(lines) > 4)
+
+
+def _is_number_or_gap(cell: str) -> bool:
+    return level_key(cell) in GAPS or parse_number(cell, ".") is not None
 
 
 def _read_even(

@@ -22,8 +22,11 @@ from lsam.files.options import MAX_WORKBOOK_BYTES, FileOptions
 logger = logging.getLogger(__name__)
 
 # In an xlsx file: a format of percentages or of leading zeros, or a formula that has no stored value.
-NEEDS_FORMATS = re.compile(rb'numFmtId="(?:9|10)"|formatCode="(?:[^"]*%|00+[";])|</f>(?:<v ?/>|<v></v>|</c>)')
-LITERAL = re.compile(r'"[^"]*"|\\.')  # In a number format.
+NEEDS_FORMATS = re.compile(
+    rb'numFmtId="(?:9|10)"|formatCode="(?:[^"]*%|[^".]*00)|</f>(?:<v ?/>|<v></v>|</c>)'
+)
+# The parts of a number format: quoted or escaped text, padding, a colour or locale, or one character.
+FORMAT_PART = re.compile(r'"[^"]*"|[\\_*].|\[[^]]*\]|.')
 
 
 def sheet_names(path: Path) -> list[str]:
@@ -120,7 +123,12 @@ def _apply_formats(path: Path, name: str, rows: list[list[Any]], where: str) -> 
 
 
 def _shown(number: Any, number_format: str) -> Any:
-    pattern = LITERAL.sub("", number_format).partition(";")[0]
-    if "%" in pattern:
+    parts = [part for part in FORMAT_PART.findall(number_format.partition(";")[0]) if part[0] not in "_*["]
+    if "%" in parts:
         return text_of(float(Decimal(repr(number)) * 100)) + "%"
-    return text_of(number).zfill(len(pattern)) if re.fullmatch("00+", pattern) else number
+    n_digits = parts.count("0")
+    if n_digits < 2 or set(parts) & set(".,#?Ee") or not (text := text_of(number)).isdecimal():
+        return number
+    text = text.zfill(n_digits)
+    digits = iter([text[: 1 - n_digits], *text[1 - n_digits :]])
+    return "".join(next(digits) if part == "0" else part.strip('"').removeprefix("\\") for part in parts)

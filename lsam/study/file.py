@@ -42,6 +42,7 @@ class TableEntry(_Section):
     sheet: str | None = None
     decimal: str | None = None
     day_first: bool | None = None
+    keep_extremes: bool = False
 
     @property
     def known_as(self) -> str:

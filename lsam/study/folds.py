@@ -18,9 +18,9 @@ from lsam.data.dataset import Dataset, read_dataset, write_dataset
 from lsam.data.encoding import encode_batches, fit_schema
 from lsam.data.gaps import with_gaps
 from lsam.data.parts import MANIFEST
+from lsam.data.screening import tame_rows
 from lsam.data.shards import read_shards, write_shards
 from lsam.data.splits import make_folds
-from lsam.data.wild import tame_rows
 from lsam.errors import InputError, StorageError
 from lsam.methods.imputers import impute
 from lsam.storage import Store

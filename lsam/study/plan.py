@@ -13,8 +13,8 @@ from lsam.data.copies import find_groups
 from lsam.data.dataset import Dataset
 from lsam.data.encoding import encoded, fit_schema
 from lsam.data.schema import Schema
+from lsam.data.screening import tame_rows
 from lsam.data.sources import Source, load_dataset
-from lsam.data.wild import tame_rows
 from lsam.methods.imputers import imputer_code
 from lsam.methods.protocol import Size
 from lsam.methods.registry import get_method

@@ -1,5 +1,6 @@
 """Read a study's folder: its cells as `results.csv`, and the state of its searches."""
 
+import csv
 import io
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -62,8 +63,9 @@ def check_results_file(records: Records) -> None:
     """Refuse to go on if storing the results would lose what a user added to them."""
     text = (records.store.read(RESULTS_FILE) or b"").decode(errors="replace")
     # Only whole lines count, since a truncated file is simply written again.
-    names = csv_columns(io.StringIO(text[: text.rfind("\n") + 1], newline=""))
-    if names is None or not set(names) <= {*LABELS, *SCORES, *FACTS, *SWEPT}:
+    lines = list(io.StringIO(text[: text.rfind("\n") + 1], newline=""))
+    names, is_added_row = csv_columns(lines), any(not row.get("n_test") for row in csv.DictReader(lines))
+    if names is None or is_added_row or not set(names) <= {*LABELS, *SCORES, *FACTS, *SWEPT}:
         raise InputError(f"{records.store}/{RESULTS_FILE} holds more than lsam wrote there; move it first.")
 
 

@@ -130,12 +130,12 @@ def test_out_replaces_predictions_only_once_the_new_ones_are_whole(lsam_says, tm
     out, bad = tmp_path / "risks.csv", visits(300, 1).astype({"urea": object})
     bad.loc[250, "urea"] = "<0.01"
     bad.to_csv(tmp_path / "bad.csv", index=False)
-    lsam_says("predict", "model", "test.csv", "--out", out, "--id", "patient")
-    lsam_says("predict", "model", "test.csv", "--out", out)
+    for words in ([], [], ["--id", "patient"]):
+        lsam_says("predict", "model", "test.csv", "--out", out, *words)
 
-    error = lsam_says("predict", "model", tmp_path / "bad.csv", "--out", out, fails=True)
+    error = lsam_says("predict", "model", tmp_path / "bad.csv", "--out", out, "--id", "patient", fails=True)
     assert "row 251 is '<0.01'" in error
-    assert out.read_text() == lsam_says("predict", "model", "test.csv")
+    assert out.read_text() == lsam_says("predict", "model", "test.csv", "--id", "patient")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["bad.csv", "risks.csv"]
 
 

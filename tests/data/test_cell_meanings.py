@@ -85,10 +85,10 @@ def test_a_late_cell_shows_the_mark_for_all_before_it():
 def test_a_workbook_is_read_as_it_is_shown(tmp_path):
     (sheet := (book := openpyxl.Workbook()).active).append(["id", "share", "stay", "price"])
     sheet.append([7, 0.07, pd.Timedelta("8 days 20:40:51").to_pytimedelta(), 1.5])
-    for cell, shown in zip(sheet[2], ["00000", "0.0%", "[h]:mm:ss", '0.00"%"'], strict=True):
+    for cell, shown in zip(sheet[2], ['"P"000-00_)', "0.0%", "[h]:mm:ss", '0.00"%"_%'], strict=True):
         cell.number_format = shown
     book.save(path := tmp_path / "book.xlsx")
-    assert read_file(path).to_pylist() == [{"id": "00007", "share": "7%", "stay": "765651", "price": "1.5"}]
+    assert read_file(path).to_pylist() == [{"id": "P000-07", "share": "7%", "stay": "765651", "price": "1.5"}]
     assert read_file(path, ReadOptions(as_shown=False))["share"].to_pylist() == ["0.07"]
     sheet["D2"] = "=B2*2"
     book.save(path)
@@ -168,6 +168,7 @@ def test_a_word_that_fills_most_of_a_column_is_named(values):
         ('3,a,"', '7,b,"'),
         ('3,"5 inch,0', '7,6",1'),
         ('3,",0', '7,"b",1'),
+        ('"3, 4",",0', '7,",1'),
     ],
 )
 def test_two_stray_quotes_lose_no_row(tmp_path, monkeypatch, first, second, is_long):
@@ -217,3 +218,14 @@ def test_rows_that_should_not_count_shape_nothing(task, way):
     with pytest.warns() if way == "column" else np.errstate():
         assert as_dataset(X, labels, task, **weights).target.tolist() == [0, 1, 1]
         assert make_schema(X, labels, task, **weights).to_json() == make_schema(X[:3], y[:3], task).to_json()
+
+
+def test_a_code_for_a_gap_holds_in_typed_dates_and_codes_with_a_letter_stay_levels():
+    dates = pd.to_datetime(["1900-01-01", "2020-01-01", "2021-01-01", "2022-01-01"] * 20)
+    assert schema_of(dates, options=ReadOptions(missing=["1900-01-01"])).columns[0].missing_rate == 0.25
+    assert schema_of([*map(str, range(1, 23)), *"XY" * 9] * 5).columns[0].kind == "category"
+
+
+def test_a_target_of_short_durations_is_a_quantity(tmp_path):
+    data = load(tmp_path, "x,target\n1,1:05:00\n2,0:00:30\n3,2:00:00\n")
+    assert (data.task, data.target.tolist()) == ("regression", [3900, 30, 7200])

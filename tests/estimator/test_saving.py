@@ -37,7 +37,7 @@ def test_a_loaded_model_is_the_same_model(model, saved):
 
 def test_a_model_holds_a_version_and_no_training_rows(saved):
     text = (saved / "model.json").read_text()
-    assert json.loads(text)["version"] == 2
+    assert json.loads(text)["version"] == 3
     assert "P000" not in text
     assert sorted(path.name for path in saved.iterdir()) == ["model.json", "weights.zip"]
 
@@ -83,7 +83,7 @@ def test_a_truncated_file_is_named(saved, name):
 
 def test_a_later_format_or_no_model_is_refused(saved):
     (saved / "model.json").write_text(
-        (saved / "model.json").read_text().replace('"version": 2', '"version": 3')
+        (saved / "model.json").read_text().replace('"version": 3', '"version": 4')
     )
     with pytest.raises(InputError, match="upgrade lsam"):
         lsam.load(saved)
