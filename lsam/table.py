@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Bool, Float32, Int, Shaped
 
-ROW_FIELDS = ("values", "observed", "labels", "weights", "groups", "times")
+ROW_FIELDS = ("values", "observed", "blind", "labels", "weights", "groups", "times")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -29,6 +29,8 @@ class Table:
     weights: Float32[np.ndarray, " row"] | None = None
     groups: Int[np.ndarray, " row"] | None = None  # Rows with one code stay on one side of a split.
     times: Int[np.ndarray, " row"] | None = None  # Ranks in time; equal times have equal ranks.
+    # The cells for which it must not count whether they were measured, beside those of absent columns.
+    blind: Bool[np.ndarray, "row feature"] | None = None
     unavailable: tuple[int, ...] = ()  # Features whose column is absent: their cells are no informative gaps.
 
     def __len__(self) -> int:

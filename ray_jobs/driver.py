@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 
 from lsam import storage
-from lsam.cli.display import Update, progress_bar
 from lsam.errors import InputError
 from lsam.methods.registry import get_method
 from lsam.storage import Store
@@ -18,6 +17,7 @@ from lsam.study.outline import put_outline
 from lsam.study.plan import Plan
 from lsam.study.records import FORMAT, PLAN, VERSION, Records
 from lsam.study.worker import Site
+from lsam.terminal import Update, progress_bar
 from ray_jobs.cluster import connect
 
 SMALL_TABLE_CELLS = 5_000_000

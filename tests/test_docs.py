@@ -56,3 +56,9 @@ def test_the_example_study_is_valid():
 def test_every_setting_and_key_is_documented(page, names):
     text = (ROOT / "docs" / f"{page}.md").read_text()
     assert [name for name in names if not re.search(rf"`{name}[`.]", text)] == []
+
+
+def test_the_tutorial_buys_most_of_the_accuracy_for_a_fraction_of_the_cost():
+    exec("".join(blocks("docs/tutorial.md", "python")), names := {})
+    assert names["spent"].max() <= 6 and names["spent"].mean() < 4
+    assert names["model"].score(names["measured"], names["y_test"]) > 0.93

@@ -8,10 +8,11 @@ import pyarrow as pa
 
 from lsam import storage
 from lsam.analysis.page import is_page, render_figure, render_page
-from lsam.analysis.section import Rounded, Section, is_figure, printable
+from lsam.analysis.section import Rounded, Section, is_figure
 from lsam.errors import InputError
 from lsam.files.output import write_csv
 from lsam.storage import Store
+from lsam.terminal import printable
 
 FORMAT, VERSION = "lsam-report", 1
 INDEX = "index.json"  # Lists the files that a report wrote: the only ones that the next may replace.

@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from lsam.estimator.acquisition import Measurement, Step
+    from lsam.estimator.decisions import Decision
     from lsam.estimator.evaluation import CalibrationBin
-    from lsam.estimator.explanation import Measurement, Reliance
+    from lsam.estimator.explanation import Reliance
 
 BLUE, ORANGE, GREY = "#2166ac", "#d6604d", "#888888"
 MAX_BARS, MAX_NAME = 25, 32
@@ -48,11 +50,42 @@ def calibration(bins: Sequence[CalibrationBin], rate: float | None, figure: Figu
     axes.legend(loc="upper left", frameon=False)
 
 
+def decision_curve(decisions: Sequence[Decision], figure: Figure) -> None:
+    figure.set_size_inches(6.5, 3.8)
+    shown = [at for at in decisions if at.flagged >= decisions[0].flagged / 200]
+    axes, thresholds = figure.subplots(), [at.threshold for at in shown]
+    axes.plot(thresholds, [at.net_benefit for at in shown], color=BLUE, label="flag by the model")
+    axes.plot(thresholds, [at.net_benefit_of_all for at in shown], color=ORANGE, label="flag all")
+    axes.axhline(0, color=GREY, linewidth=1, label="flag none")
+    most = max(0.001, *(at.net_benefit for at in shown))
+    axes.set(
+        xlim=(0, max(thresholds)), ylim=(-0.15 * most, 1.1 * most), xlabel="Threshold", ylabel="Net benefit"
+    )
+    axes.xaxis.set_major_formatter(_percent)
+    axes.legend(frameon=False)
+
+
+def acquisition(steps: Sequence[Step], loss_name: str, has_costs: bool, figure: Figure) -> None:
+    figure.set_size_inches(6.5, 3.8)
+    axes = figure.subplots()
+    axes.plot([step.cost for step in steps], [step.loss for step in steps], "o-", color=BLUE)
+    axes.set(xlabel="Mean cost of a row's measurements" if has_costs else "Measurements a row, on average")
+    axes.set_ylabel(loss_name.capitalize())
+
+
 def reliance(found: Sequence[Reliance], loss_name: str, figure: Figure) -> None:
     found = found[:MAX_BARS]
     left, right = _named_rows(figure, [feature.name for feature in found], widths=[3, 1])
     _intervals(left, [feature.increase for feature in found], 0)
-    left.set_xlabel(f"Rise in {loss_name} when hidden (95% interval)")
+    if measured := [
+        (feature.measured.value, at) for at, feature in enumerate(found) if feature.measured.value
+    ]:
+        left.plot(
+            *zip(*measured, strict=True), "D", color=ORANGE, markersize=4, label="without knowing if measured"
+        )
+        left.plot([], "o-", color=BLUE, markersize=5, label="without its value")
+        left.legend(loc="lower right", frameon=False, reverse=True)
+    left.set_xlabel(f"Rise in {loss_name} (95% interval)")
     right.barh(range(len(found)), [feature.drop_probability for feature in found], height=0.6, color=GREY)
     right.set_xlabel("Drop probability")
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from lsam import storage
-from lsam.analysis.section import Draw, Section, is_figure, printable
+from lsam.analysis.section import Draw, Section, is_figure
+from lsam.terminal import printable
 
 MARK = '<meta name="generator" content="lsam">'
 NO_METADATA = {"svg": ["Creator", "Date", "Format", "Type"], "pdf": ["CreationDate"]}

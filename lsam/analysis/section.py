@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from lsam.terminal import printable
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -44,12 +46,6 @@ def is_figure(rows: Sequence[Sequence[object]]) -> list[bool]:
 
 def p_value(value: float) -> Rounded:
     return Rounded(value, ".3f" if value >= 0.001 else ".0e")
-
-
-def printable(text: object) -> str:
-    """The text as one line, with control characters spelled out."""
-    line = " ".join(str(text).split())
-    return line if line.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 
 
 def shortened(text: object, length: int) -> str:

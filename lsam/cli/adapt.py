@@ -3,12 +3,12 @@
 import argparse
 import logging
 
-from lsam.analysis.section import printable
-from lsam.cli.display import print_table, progress_bar
+from lsam.cli.display import print_table
 from lsam.cli.new_data import NewData
 from lsam.estimator.drift import Drift
-from lsam.estimator.predictor import check_destination
+from lsam.estimator.saving import check_destination, save_predictor
 from lsam.files.names import listing
+from lsam.terminal import printable, progress_bar
 
 logger = logging.getLogger(__name__)
 
@@ -17,10 +17,10 @@ def adapt(args: argparse.Namespace) -> None:
     out, data = check_destination(args.out), NewData.open(args)
     drift = Drift(data.predictor.schema)
     with progress_bar("Reading") as update:
-        for _, table in data.table.encoded_batches(args.id):
+        for *_, table in data.table.encoded_batches(args.id):
             drift.add(table)
             update(0, f"{drift.n_rows:,} rows")
-    data.predictor.adapt(drift).save(out)
+    save_predictor(data.predictor.adapt(drift), out)
     note_far_columns(drift)
     rows = [(shift.column, f"{shift.in_training:.0%}", f"{shift.now:.0%}") for shift in drift.moved_rates()]
     text = "The new model reads no meaning into whether these were measured. It still uses their values."

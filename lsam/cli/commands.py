@@ -58,6 +58,20 @@ def add_predict(commands: Commands) -> None:
     options.add_model_and_data(parser)
     parser.add_argument("--out", metavar="FILE", help="default: standard output")
     parser.add_argument("--id", metavar="COLUMN", help="a column to copy to the output")
+    add = parser.add_argument_group("more for each row").add_argument
+    add(
+        "--threshold",
+        metavar="P",
+        type=options.share,
+        help="predict the positive class from this probability",
+    )
+    add(
+        "--coverage", metavar="P", type=options.share, help="add an interval or a set of classes, such as 0.9"
+    )
+    add("--reasons", metavar="N", type=at_least(1), help="add the N largest contributions")
+    add("--next", metavar="N", type=at_least(1), help="add the N measurements most worth taking")
+    add("--positive", metavar="LABEL", help="the class of interest (default: 1, true or yes, else the rarer)")
+    options.add_purchase_options(parser)
     options.add_read_options(parser)
 
 
@@ -81,13 +95,16 @@ def add_evaluate(commands: Commands) -> None:
         commands,
         "lsam.cli.evaluate:evaluate",
         "score a model on labelled rows that it has not seen",
-        description="Score a model on new labelled rows, with 95% intervals, its calibration, its scores by "
+        description="Score a model on new labelled rows, with 95% intervals, its calibration, decisions by "
+        "threshold, its loss as measurements are added, its scores by "
         "share of missing cells, and the columns whose missing rate has moved since training.",
         epilog="example: lsam evaluate model test.csv --out evaluation.html",
     )
     options.add_model_and_data(parser)
-    parser.add_argument("--out", metavar="PAGE.html", help="also write a page with the calibration plot")
+    parser.add_argument("--out", metavar="PAGE.html", help="also write a page with plots")
     parser.add_argument("--json", action="store_true", help="print JSON in place of tables")
+    parser.add_argument("--by", metavar="COLUMN", help="also score each subgroup of this column")
+    options.add_purchase_options(parser)
     options.add_label_options(parser)
     options.add_read_options(parser)
 

@@ -4,12 +4,12 @@ import math
 import sys
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Protocol, TextIO
+from collections.abc import Callable, Iterable, Sequence
+from typing import TextIO
 
-from lsam.analysis.section import Section, is_figure, printable
+from lsam.analysis.section import Section, is_figure
 from lsam.data.schema import Schema
+from lsam.terminal import printable
 
 SCORE_NAMES = {
     "nll": "log-loss",
@@ -26,10 +26,6 @@ TEXT_WIDTH = 100
 UNLIMITED = 10**6  # Characters in a line of a file or pipe.
 
 
-class Update(Protocol):
-    def __call__(self, share_done: float, text: str = "") -> None: ...
-
-
 def number(value: float) -> str:
     """The value to four significant digits, or as a whole number from 1,000 up."""
     return "-" if math.isnan(value) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:z#.4g}"
@@ -41,32 +37,6 @@ def percent(share: float) -> str:
 
 def interval(low: float, high: float, show: Callable[[float], str] = number) -> str:
     return "-" if math.isnan(low) else f"{show(low)} to {show(high)}"
-
-
-@contextmanager
-def progress_bar(description: str, *, hidden: bool = False) -> Iterator[Update]:
-    """A bar on standard error if that is a terminal, and nothing otherwise."""
-    if hidden or not sys.stderr.isatty():
-        yield lambda share_done, text="": None
-        return
-    from rich import progress
-    from rich.console import Console
-
-    with progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeElapsedColumn(),
-        progress.TextColumn("{task.fields[text]}", markup=False),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=sys.stdout.isatty(),
-    ) as bar:
-        # Without a total the bar pulses, which it does until some share is done.
-        task = bar.add_task(printable(description), total=None, text="")
-        yield lambda share_done, text="": bar.update(
-            task, completed=share_done, total=1 if share_done else None, text=printable(text)
-        )
 
 
 def print_table(

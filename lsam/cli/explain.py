@@ -11,15 +11,16 @@ import pyarrow as pa
 from lsam.analysis import model_plots as plots
 from lsam.analysis.page import is_page, write_page
 from lsam.analysis.section import Section
-from lsam.cli.display import interval, number, percent, print_sections, progress_bar
+from lsam.cli.display import interval, number, percent, print_sections
 from lsam.cli.new_data import NewData, check_output
-from lsam.cli.options import column_list
+from lsam.cli.options import given_panels
 from lsam.data.parsing import distinct
 from lsam.errors import InputError
 from lsam.estimator.explanation import Reliance, explain_row, table_importance
 from lsam.files.cells import level_key, text_of
 from lsam.files.frames import as_arrow
 from lsam.files.names import find_column
+from lsam.terminal import progress_bar
 
 REFERENCE_CELLS = 2_000_000
 
@@ -33,28 +34,34 @@ def explain(args: argparse.Namespace) -> None:
 
 
 def _overall(data: NewData, args: argparse.Namespace) -> list[Section]:
-    panels = {name: column_list(columns) for name, columns in args.panel or ()}
-    if len(panels) < len(args.panel or ()):
-        raise InputError("Two panels have the same name; rename one.")
-    with progress_bar("Hiding features") as update, data.labelled(args) as table:
+    panels = given_panels(args)
+    with progress_bar("Hiding features") as update, data.labelled(args) as (table, _):
         result = table_importance(data.predictor, table, panels, args.max_rows, update)
     loss = data.predictor.ensemble.task.loss_name
     show = _like(result.loss)
     sample = f"{result.n_rows:,}" + f" of the {len(table):,}" * (result.n_rows < len(table))
     about_features = (
-        f"On {sample} rows, {loss} is {number(result.loss)} with nothing hidden. A feature that others can "
-        "stand in for costs little alone; --panel hides several at once. Training learns lower drop "
-        "probabilities for the features that it relies on."
+        f"On {sample} rows, {loss} is {number(result.loss)} with nothing hidden. The rise is that from "
+        "losing a value; what it tells that the feature was measured at all stands apart. A feature that "
+        "others can stand in for costs little alone; --panel hides several at once. Training learns lower "
+        "drop probabilities for the features that it relies on."
     )
     about_panels = " ".join(f"{panel.name}: {', '.join(panel.features)}." for panel in result.panels)
 
     def row(hidden: Reliance) -> tuple[str, ...]:
         value, low, high = hidden.increase
         rates = f"{hidden.drop_probability:.2f}", f"{hidden.missing_rate:.0%}"
-        return hidden.name, show(value), interval(low, high, show), *rates
+        return hidden.name, show(value), interval(low, high, show), show(hidden.measured.value), *rates
 
     def section(kind: str, text: str, found: Sequence[Reliance]) -> Section:
-        header = [kind, f"rise in {loss}", "95% interval", "drop probability", "missing"]
+        header = [
+            kind,
+            f"rise in {loss}",
+            "95% interval",
+            "from being measured",
+            "drop probability",
+            "missing",
+        ]
         draw = partial(plots.reliance, found, loss)
         return Section(f"Loss when a {kind} is hidden", text, header, list(map(row, found)), draw)
 
@@ -72,8 +79,8 @@ def _one_row(data: NewData, args: argparse.Namespace) -> list[Section]:
     cells = dict(zip(names, (text_of(column[0].as_py()).strip() for column in row.columns), strict=True))
     values = {name: _short(cells[find_column(names, name)]) for name in result.contributions}
     shares = [(name, values[name], share) for name, share in result.contributions.items()]
-    if n_gaps := len(schema.features) - len(shares):
-        shares.append((f"({n_gaps:,} not measured)", "", result.gaps))
+    for name, share in result.measured.items():
+        shares.append((f"{name} ({'measured' if name in values else 'not measured'})", "", share))
     shares.sort(key=lambda entry: -abs(entry[2]))
 
     show = percent if is_rate else number
@@ -89,12 +96,14 @@ def _one_row(data: NewData, args: argparse.Namespace) -> list[Section]:
 
     found = result.measure_next
     text = (
-        f"Gain is the expected fall in {data.predictor.ensemble.task.loss_name}, over the values found "
-        "in similar rows. Nine in ten of those values would give a prediction in the range shown."
-    ) * bool(found)
-    if n_gaps > len(found):
-        text += f" {n_gaps - len(found):,} unmeasured features are too rare in {args.data} to be judged."
-    text = text.strip() or "Every feature has been measured."
+        f"Gain is the expected fall in {data.predictor.ensemble.task.loss_name}. Nine in ten results would "
+        "leave the prediction in the range shown."
+    )
+    if not found:
+        is_complete = len(values) == len(schema.features) or data.predictor.values
+        text = (
+            "Every feature has been measured." if is_complete else "A model from lsam 0.2.0 needs more rows."
+        )
     gain = _like(max(found[0].gain, 1e-6) if found else 1, digits=2)
     header = ["feature", "gain", "prediction afterwards"]
     rows = [(option.name, gain(option.gain), interval(option.low, option.high, show)) for option in found]

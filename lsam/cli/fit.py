@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from lsam import storage
-from lsam.analysis.section import printable
-from lsam.cli.display import SCORE_NAMES, number, print_schema, print_table, progress_bar
+from lsam.cli.display import SCORE_NAMES, number, print_schema, print_table
 from lsam.cli.options import given_options
 from lsam.config import REVISION
 from lsam.data.options import ReadOptions
@@ -17,6 +16,7 @@ from lsam.errors import InputError, StorageError
 from lsam.presets import SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION, resolve_settings
 from lsam.storage import is_uri, localize, read_json
 from lsam.table import Table
+from lsam.terminal import printable, progress_bar
 from lsam.training.checkpoints import FitCheckpoints
 
 
@@ -26,7 +26,7 @@ def fit(args: argparse.Namespace) -> None:
     resolve_settings(args.preset, settings)  # Refuses a bad setting before JAX or the table is loaded.
 
     from lsam.estimator.fitting import fit_predictor
-    from lsam.estimator.predictor import check_destination
+    from lsam.estimator.saving import check_destination, save_predictor
 
     def describe(schema: Schema, table: Table) -> None:
         checkpoints.begin(storage.digest(table.digest, args.folds, REVISION))
@@ -50,7 +50,7 @@ def fit(args: argparse.Namespace) -> None:
             run=checkpoints.run,
         )
     try:
-        predictor.save(out)
+        save_predictor(predictor, out)
     except (OSError, StorageError) as error:
         kept = " The same command resumes from its checkpoints." * bool(checkpoints.names)
         raise StorageError(f"The model cannot be saved in {out}: {str(error).rstrip('.')}.{kept}") from None

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from lsam.analysis.section import printable
 from lsam.cli.commands import (
     Commands,
     add_adapt,
@@ -21,6 +20,7 @@ from lsam.cli.commands import (
 )
 from lsam.cli.signals import interrupted_status, signals_as_interrupts
 from lsam.errors import InputError
+from lsam.terminal import printable
 
 PIPE_CLOSED = 141  # What a shell reports for SIGPIPE.
 # The library names a Python argument in backticks. Quoted text is the user's, and is passed over.

@@ -8,6 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+import pyarrow as pa
+
 from lsam.cli.options import given_options
 from lsam.data.encoding import encoded
 from lsam.data.new_table import NewTable
@@ -15,7 +18,9 @@ from lsam.data.sources import is_named_table
 from lsam.errors import InputError
 from lsam.estimator.labelled import known_rows
 from lsam.estimator.predictor import Predictor
-from lsam.files.names import match_columns
+from lsam.estimator.saving import load_predictor
+from lsam.files.frames import as_arrow
+from lsam.files.names import find_column, match_columns
 from lsam.storage import local_output
 from lsam.table import Table
 
@@ -29,13 +34,16 @@ class NewData:
 
     @classmethod
     def open(cls, args: argparse.Namespace) -> Self:
-        predictor = Predictor.load(args.model)
+        predictor = load_predictor(args.model)
         table = NewTable.open(predictor.schema, args.data, **given_options(args))
         return cls(replace(predictor, schema=table.schema), table)
 
     @contextmanager
-    def labelled(self, args: argparse.Namespace) -> Iterator[Table]:
-        """The rows that can be scored. Columns have the roles they had in training, unless flags differ."""
+    def labelled(self, args: argparse.Namespace) -> Iterator[tuple[Table, np.ndarray]]:
+        """The rows that can be scored, and their places in the file.
+
+        Columns have the roles they had in training, unless flags differ.
+        """
         schema, roles = self.predictor.schema, self.predictor.roles
         names = next(self.table.batches()).column_names
         chosen = {}
@@ -52,8 +60,14 @@ class NewData:
                 f"{args.data} has no column {target!r} to compare predictions with; name one with --target."
             )
         dataset = self.table.labelled(target, chosen["groups"], chosen["weight"])
-        with encoded(dataset, schema, known_rows(schema, dataset.target)) as table:
-            yield table
+        with encoded(dataset, schema, rows := known_rows(schema, dataset.target)) as table:
+            yield table, dataset.file_rows[rows]
+
+    def column(self, name: str) -> pa.Array:
+        batches = self.table.batches()
+        return as_arrow(
+            pa.chunked_array([as_arrow(batch[find_column(batch.column_names, name)]) for batch in batches])
+        )
 
     def event(self, label: object) -> str:
         """A class with the target's name, as in "died = 1", since the bare label says little."""

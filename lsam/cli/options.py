@@ -8,6 +8,7 @@ from dataclasses import fields
 from typing import Any
 
 from lsam.data.options import ReadOptions
+from lsam.errors import InputError
 
 PRESET_HELP = "default; best, a larger blend in up to five times as long; or paper, the published network"
 RESUMABLE_HELP = "a folder or s3:// address; a rerun resumes"
@@ -41,6 +42,36 @@ def add_label_options(parser: argparse.ArgumentParser) -> None:
     add("--groups", metavar="COLUMN", help="rows that share this value are resampled together")
     add("--weight", metavar="COLUMN", help="how much each row counts")
     add("--positive", metavar="LABEL", help="the class of interest (default: 1, true or yes, else the rarer)")
+
+
+def add_purchase_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("what measurements cost (by default, 1 each)").add_argument
+    add(
+        "--cost",
+        metavar="NAME=COST",
+        type=assignment,
+        action="append",
+        help="of a column or panel; repeatable",
+    )
+    add(
+        "--panel",
+        metavar="NAME=COL,COL",
+        type=assignment,
+        action="append",
+        help="bought together; repeatable",
+    )
+
+
+def given_panels(args: argparse.Namespace) -> dict[str, list[str]]:
+    panels = {name: column_list(columns) for name, columns in args.panel or ()}
+    if len(panels) < len(args.panel or ()):
+        raise InputError("Two panels have the same name; rename one.")
+    return panels
+
+
+def given_costs(args: argparse.Namespace) -> dict[str, Any]:
+    """A cost that is no number stays text, which the library refuses by name."""
+    return {name: float(cost) if re.fullmatch(r"\d*\.?\d+", cost) else cost for name, cost in args.cost or ()}
 
 
 def add_read_options(parser: argparse.ArgumentParser) -> None:
@@ -101,6 +132,13 @@ def at_least(minimum: int, most: int = 2**63 - 1) -> Callable[[str], int]:
         return int(text)
 
     return whole_number
+
+
+def share(text: str) -> float:
+    """An argparse type for probabilities."""
+    if not (re.fullmatch(r"0?\.\d+", text) and float(text)):
+        raise argparse.ArgumentTypeError(f"must be above 0 and below 1, such as 0.9, not {text!r}")
+    return float(text)
 
 
 def seconds(text: str) -> float:

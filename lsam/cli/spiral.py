@@ -4,11 +4,12 @@ import argparse
 import sys
 
 from lsam.analysis.export import check_report, write_report
-from lsam.cli.display import print_sections, progress_bar
+from lsam.cli.display import print_sections
 from lsam.paper import spiral as experiments
 from lsam.paper.spiral_report import sections
 from lsam.storage import Store
 from lsam.study.records import Records
+from lsam.terminal import progress_bar
 from lsam.training.devices import use_every_core
 
 NAME = "spiral"

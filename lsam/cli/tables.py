@@ -3,8 +3,8 @@
 import argparse
 import json
 
-from lsam.analysis.section import printable
 from lsam.paper.openml_rule import by_the_papers_rule
+from lsam.terminal import printable
 
 
 def tables(args: argparse.Namespace) -> None:

@@ -51,15 +51,15 @@ class NewTable:
             raise InputError(f"With no header, column {id_column} is a feature; put the id after the others.")
         return batch if is_feature or not id_column else batch.drop_columns(id_column)
 
-    def encoded_batches(self, id_name: str | None = None) -> Iterator[tuple[pa.Table, Table]]:
-        """Each batch's id column, if one is named, and its encoded rows."""
+    def encoded_batches(self, id_name: str | None = None) -> Iterator[tuple[pa.Table, pa.Table, Table]]:
+        """Each batch's id column, if one is named, its other columns, and those encoded."""
         conventions, n_rows = Conventions(self.options), 0
         for batch in self.batches():
             id_column = find_column(batch.column_names, id_name) if id_name else None
             features, rows = self.features(batch, id_column), IN_ORDER[n_rows:]
             n_rows += len(batch)
             table = self.schema.encode(features, rows=rows, conventions=conventions)
-            yield batch.select([id_column] if id_column else []), table
+            yield batch.select([id_column] if id_column else []), features, table
 
     def labelled(self, target: str | None, groups: str | None, weight: str | None) -> Dataset:
         source = Source(self.location, target, self.schema.task, groups, weight=weight, options=self.options)

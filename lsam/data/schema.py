@@ -3,17 +3,18 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress, islice, product
 from typing import Any, Self
 
 import numpy as np
 
 from lsam.data import labels as labelling
+from lsam.data import parsing
 from lsam.data.columns import IN_ORDER, LEFT_OUT, Column, Rows, read_columns
 from lsam.data.conventions import Conventions
 from lsam.data.cycles import phases
-from lsam.data.levels import UNSEEN
+from lsam.data.levels import UNSEEN, Codes
 from lsam.data.options import ReadOptions
 from lsam.errors import InputError
 from lsam.files.frames import Frame
@@ -72,7 +73,7 @@ class Schema:
 
         The batches of one table share their `conventions`.
         """
-        positions = self._positions(frame := Frame(X))
+        positions = self.positions(frame := Frame(X))
         raw = self._read(frame, positions, rows, conventions or Conventions())
         is_absent, shape = (
             np.array([position is None for position in positions]),
@@ -88,9 +89,22 @@ class Schema:
             found = phases(cycle, raw[:, self.owners[at]])
             values[:, at], observed[:, at] = np.nan_to_num(found), ~np.isnan(found)
         about: dict[str, Any] = {"n_levels": self.n_levels, "task": self.task, "n_classes": len(self.classes)}
+        if frame.lacks_key is not None:  # A key that one dict lacks is as an absent column, for that row.
+            about["blind"] = frame.lacks_key[:, [position or 0 for position in positions]][:, self.owners]
         return Table(
             values=values, observed=observed, unavailable=self.owned_by(is_absent.nonzero()[0]), **about
         )
+
+    def known(self, X: Any, table: Table) -> np.ndarray:
+        """Row x column: whether a cell of X, which `table` encodes, holds a value, even one that is never
+        used.
+        """
+        known, frame = table.observed[:, : len(self.used)].copy(), Frame(X)
+        for index, (column, position) in enumerate(zip(self.used, self.positions(frame), strict=True)):
+            if position is not None and (column.levels or column.missing_rate == 1):
+                is_level = partial(Codes(column.levels), self.options.missing)
+                known[:, index] = ~np.isnan(parsing.read_each(frame.columns([position])[0], is_level))
+        return known
 
     def encode_labels(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
         """Class codes or outcomes for every row (0 where there is no label), and which rows have one."""
@@ -137,7 +151,7 @@ class Schema:
             other_names=tuple(saved.get("other_names", ())),
         )
 
-    def _positions(self, frame: Frame) -> list[int | None]:
+    def positions(self, frame: Frame) -> list[int | None]:
         """Where each feature is in the frame; None if it is absent."""
         if self.named and (frame.is_named or (frame.names and self._names.issuperset(frame.names))):
             found = match_columns(names := frame.names or [], self.features)

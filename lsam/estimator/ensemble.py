@@ -1,26 +1,27 @@
 """Trained networks and their blend: predictions for an encoded table."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from lsam.config import Choices
 from lsam.estimator.calibration import Calibration
 from lsam.model.network import BLOCK_ROWS, Network, Tree
 from lsam.model.scope import Scope, apply
-from lsam.model.shapes import pad, round_up
+from lsam.model.shapes import pad
 from lsam.table import Table
 from lsam.tasks import Task
 from lsam.training.compiling import quick_jit
 from lsam.training.devices import stack
 
-FEW_ROWS = 4
+FEW_ROWS, SUBSETS_A_ROW = 4, 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,21 +34,28 @@ class Fitted:
     constants: Tree
 
 
+class Query(NamedTuple):
+    """Subsets of one row's cells to predict from. The other cells are hidden, as by dropout."""
+
+    row: int
+    shown: Bool[np.ndarray, "subset feature"]
+    reads_gaps: Bool[np.ndarray, "*subset feature"] | bool = True  # Whether being measured counts.
+
+
 @quick_jit(static_argnames=("network", "backend", "wanted"))
-def _apply(network: Network, backend: str, wanted: str, parts: Any, block: Any, subsets: Any) -> Array:
-    """One field of `Result` for a block of rows, as setting x member x row x width."""
-    values, observed, reads_gaps = block
+def _apply(network: Network, backend: str, wanted: str, parts: Any, block: Any) -> Array:
+    """One field of `Result` for a block of rows, or of their subsets, as setting x member x row x width."""
 
     def one(params: Tree, constants: Tree) -> Array:
-        def run(rows: tuple[Array, Array]) -> Array:
-            return getattr(
-                apply(network, Scope(params, reads_gaps=reads_gaps), constants, *rows, subsets), wanted
-            )
+        def run(rows: Any) -> Array:
+            values, observed, reads_gaps, subsets = rows
+            nn = Scope(params, reads_gaps=reads_gaps)
+            return getattr(apply(network, nn, constants, values, observed, subsets), wanted)
 
-        if subsets is None:
-            return run((values, observed))
-        rows, together = (values[:, None], observed[:, None]), len(values) if backend == "gpu" else None
-        return jax.lax.collapse(jax.lax.map(run, rows, batch_size=together), 0, 2)
+        if block[-1] is None:
+            return run(block)
+        together = len(block[0]) if backend == "gpu" else None
+        return jax.lax.collapse(jax.lax.map(run, block, batch_size=together), 0, 2)
 
     # Settings take turns, which keeps the work in a CPU's cache.
     return jax.lax.map(lambda part: jax.vmap(one)(*part), parts)
@@ -64,24 +72,36 @@ class Ensemble:
 
     def predict(self, table: Table) -> np.ndarray:
         """Probabilities or outcomes."""
-        return np.concatenate([self._predict(table, rows) for rows in self._blocks(len(table))])[: len(table)]
+        found = [self._predict(*block) for block in self._blocks(table)]
+        return np.concatenate(found)[: len(table)]
 
-    def predict_subsets(self, table: Table, subsets: np.ndarray) -> Iterator[np.ndarray]:
-        """Each row's predictions from a mask of subset x feature. Other cells are hidden as by dropout."""
+    def predict_subsets(self, table: Table, queries: Iterable[Query]) -> Iterator[np.ndarray]:
+        """For each query in turn, the prediction from each of its subsets."""
         at_once = min(part.network.block_rows(self.backend, of_subsets=True) for part in self.parts)
-        n_parts = -(-len(subsets) // at_once)
-        size = round_up(-(-len(subsets) // n_parts), 8)
-        parts, n_rows = np.split(pad(subsets, n_parts * size, 0), n_parts), max(at_once // size, 1)
-        for start in range(0, len(table), n_rows):
-            found = [self._predict(table, slice(start, start + n_rows), part) for part in parts]
-            by_row = np.concatenate([part.reshape(n_rows, size, *part.shape[1:]) for part in found], axis=1)
-            yield from by_row[: len(table) - start, : len(subsets)]
+        size, sizes = min(at_once, SUBSETS_A_ROW), deque[int]()
+
+        def pieces() -> Iterator[list[np.ndarray]]:
+            for row, shown, reads_gaps in queries:
+                sizes.append(len(shown))
+                one = table.take(slice(row, row + 1))
+                reads = np.broadcast_to(self.reads_gaps(one) & reads_gaps, shown.shape)
+                for start in range(0, len(shown), size):
+                    masks = [pad(mask[start : start + size], size, 0) for mask in (reads, shown)]
+                    yield [one.values, one.observed, *masks]
+
+        waiting, found = pieces(), list[np.ndarray]()
+        while some := list(islice(waiting, at_once // size)):
+            block = [pad(np.stack(arrays), at_once // size, 0) for arrays in zip(*some, strict=True)]
+            found += np.split(self._predict(*block), at_once // size)[: len(some)]
+            while sizes and (n_pieces := -(-sizes[0] // size)) <= len(found):
+                yield np.concatenate(found[:n_pieces])[: sizes.popleft()]
+                del found[:n_pieces]
 
     def latent(self, table: Table) -> Float[np.ndarray, "row d"]:
         """The z of one member: those of different members lie in unrelated spaces."""
         part = self.leader
         first = jax.device_put(stack([jax.tree.map(lambda array: array[:1], (part.params, part.constants))]))
-        blocks = [self._run(part.network, "z", first, table, rows, None) for rows in self._blocks(len(table))]
+        blocks = [self._run(part.network, "z", first, *block, None) for block in self._blocks(table)]
         return np.concatenate(blocks, axis=2)[0, 0, : len(table)]
 
     @property
@@ -92,6 +112,11 @@ class Ensemble:
     @property
     def adapts(self) -> bool:
         return all(part.network.adapts for part in self.parts)
+
+    @property
+    def has_flags(self) -> bool:
+        """Whether any network may read meaning into who was measured."""
+        return any(part.setting.get("missing_flags", True) for part in self.parts)
 
     def drop_probabilities(self, n_features: int) -> Float[np.ndarray, " feature"]:
         never = np.full((1, n_features), -np.inf)  # For a network without dropout.
@@ -112,32 +137,42 @@ class Ensemble:
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def _blocks(self, n_rows: int) -> Iterator[slice]:
-        """Spans of one of two sizes, so that any number of rows needs at most two compiled programs."""
+    def _blocks(self, table: Table) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Values, masks and `reads_gaps`, in one of two sizes, so that at most two programs are compiled."""
         size = min(part.network.block_rows(self.backend) for part in self.parts)
-        size = FEW_ROWS if n_rows <= BLOCK_ROWS // 4 else size
-        return (slice(start, start + size) for start in range(0, max(n_rows, 1), size))
+        size = FEW_ROWS if len(table) <= BLOCK_ROWS // 4 else size
+        for start in range(0, max(len(table), 1), size):
+            rows = table.take(slice(start, start + size))
+            yield pad(rows.values, size, 0), pad(rows.observed, size, 0), pad(self.reads_gaps(rows), size, 0)
 
-    def _predict(self, table: Table, rows: slice, subsets: np.ndarray | None = None) -> np.ndarray:
+    def _predict(
+        self,
+        values: np.ndarray,
+        observed: np.ndarray,
+        reads_gaps: np.ndarray,
+        shown: np.ndarray | None = None,
+    ) -> np.ndarray:
         outputs: dict[int, np.ndarray] = {}
         for indices, parts in self._stacks:
-            found = self._run(self.parts[indices[0]].network, "outputs", parts, table, rows, subsets)
+            found = self._run(
+                self.parts[indices[0]].network, "outputs", parts, values, observed, reads_gaps, shown
+            )
             outputs.update(zip(indices, found[..., : len(self.task.base)], strict=True))
-        observed = pad(table.observed[rows], rows.stop - rows.start, 0).astype(np.float32)
-        shown = np.ones((1, table.n_features), bool) if subsets is None else subsets
-        missing = 1 - (observed @ shown.T).ravel() / table.n_features
-        blind = np.tile(~(shown & self._reads_gaps(table, table.n_features)), (len(observed), 1))
-        return self.calibration.predict(self.task, [outputs[at] for at in sorted(outputs)], missing, blind)
+        if shown is not None:
+            observed, reads_gaps = (
+                (mask & shown).reshape(-1, shown.shape[-1]) for mask in (observed, reads_gaps)
+            )
+        by_setting, missing = [outputs[at] for at in sorted(outputs)], 1 - observed.mean(axis=1)
+        return self.task.bounded(self.calibration.predict(self.task, by_setting, missing, ~reads_gaps))
 
-    def _reads_gaps(self, table: Table, n_features: int) -> np.ndarray:
-        reads_gaps = np.ones(n_features, bool)
-        reads_gaps[[*self.blind, *table.unavailable]] = False
+    def reads_gaps(self, table: Table) -> Bool[np.ndarray, "row feature"]:
+        """Whether it counts that each cell was, or was not, measured."""
+        reads_gaps = np.ones(table.observed.shape, bool) if table.blind is None else ~table.blind
+        reads_gaps &= self.has_flags
+        reads_gaps[:, [*self.blind, *table.unavailable]] = False
         return reads_gaps
 
-    def _run(self, network: Network, wanted: str, parts: Any, table: Table, rows: slice, subsets: Any) -> Any:
-        """One field of the networks' `Result`. Rows past the table's end are blank."""
-        n_features, size = network.n_features, rows.stop - rows.start
-        block = [pad(pad(array[rows], n_features), size, 0) for array in (table.values, table.observed)]
-        subsets = None if subsets is None else pad(subsets, n_features)
-        block.append(self._reads_gaps(table, n_features))
-        return np.asarray(_apply(network, self.backend, wanted, parts, block, subsets))
+    def _run(self, network: Network, wanted: str, parts: Any, *arrays: np.ndarray | None) -> np.ndarray:
+        """One field of the networks' `Result`."""
+        block = [None if array is None else pad(array, network.n_features) for array in arrays]
+        return np.asarray(_apply(network, self.backend, wanted, parts, block))

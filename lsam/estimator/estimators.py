@@ -22,12 +22,18 @@ from lsam.data.new_table import NewTable
 from lsam.data.options import ReadOptions
 from lsam.data.sources import Source, load_dataset
 from lsam.errors import InputError
+from lsam.estimator.acquisition import Panels, column_gains, list_purchases, purchase_gains
 from lsam.estimator.drift import Drift
 from lsam.estimator.fitting import fit_predictor
+from lsam.estimator.labelled import positive_class
 from lsam.estimator.predictor import Predictor
+from lsam.estimator.reasons import find_reasons
+from lsam.estimator.saving import load_predictor, save_predictor
+from lsam.files.frames import Frame
 from lsam.presets import Settings, resolve_settings
 from lsam.table import Table
 from lsam.tasks import TaskName
+from lsam.terminal import progress_bar
 
 
 class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.BaseEstimator):
@@ -42,6 +48,7 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
         categorical: Sequence[str | int] | None = None,
         read_options: Mapping[str, Any] | None = None,
         random_state: int | np.random.RandomState | None = 0,
+        verbose: bool = False,
     ) -> None:
         self.preset = preset
         self.settings = settings
@@ -49,9 +56,28 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
         self.categorical = categorical
         self.read_options = read_options
         self.random_state = random_state
+        self.verbose = verbose
+
+    def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn.
+
+        A name such as `settings__steps` changes that one setting, for a grid search.
+        """
+        changes = {
+            key.removeprefix("settings__"): params.pop(key)
+            for key in list(params)
+            if key.startswith("settings__")
+        }
+        super().set_params(**params)
+        if changes:
+            if isinstance(self.settings, Sequence):
+                self.settings = [{**setting, **changes} for setting in self.settings]
+            else:
+                self.settings = {**(self.settings or {}), **changes}
+        return self
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, times: Any = None) -> Self:
-        """Fit on a NumPy, pandas, Polars or Arrow table, gaps and all, or on the path of a file.
+        """Fit on a NumPy, pandas, Polars or Arrow table or dicts, gaps and all, or on the path of a file.
 
         With a path, the other arguments are names of columns, and the file is never loaded whole.
         Rows with the same value in `groups` stay on one side of every split. By default copies do, and rows
@@ -69,7 +95,10 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
         seed = int(given if isinstance(given, Integral) else check_random_state(given).randint(2**31))
         declared = [] if self.categorical is None else np.array(self.categorical, object, ndmin=1).tolist()
         dataset = self._dataset(X, y, declared, sample_weight=sample_weight, groups=groups, times=times)
-        predictor = fit_predictor(dataset, self.preset, self.settings, n_folds=self.n_folds, seed=seed)
+        with progress_bar("Training", shown=bool(self.verbose)) as update:
+            predictor = fit_predictor(
+                dataset, self.preset, self.settings, n_folds=self.n_folds, seed=seed, on_progress=update
+            )
         # As JSON holds them, so that a model can always be saved.
         parameters = self.get_params(deep=False) | {"random_state": seed, "categorical": declared or None}
         plain = json.loads(json.dumps(parameters, default=lambda value: np.asarray(value).tolist()))
@@ -93,11 +122,50 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
         """
         drift = Drift(schema := self._fitted.schema)
         if isinstance(X, str | PathLike):
-            for _, table in NewTable.open(schema, str(X)).encoded_batches():
+            for *_, table in NewTable.open(schema, str(X)).encoded_batches():
                 drift.add(table)
         else:
             drift.add(self._encode(X))
         return copy(self)._adopt(self._fitted.adapt(drift))
+
+    def measurement_gains(self, X: Any, costs: Any = None, panels: Panels | None = None) -> Any:
+        """Row x column of X: the expected fall in loss from measuring each cell, over its cost.
+
+        A cell that is known already, or is in no feature's column, is NaN. `costs` maps the name of a column
+        or of one of the `panels`, or a tuple of columns that are bought together, to a cost; the default is
+        1. It may also be a cost for each column of X. Every cell of a panel gets the whole panel's figure.
+        """
+        predictor, table = self._fitted, self._encode(X)
+        if not (costs is None or hasattr(costs, "items")):
+            (by_column,) = np.atleast_2d(costs)
+            if len(by_column) != Frame(X).n_columns:
+                raise InputError(
+                    f"X has {Frame(X).n_columns} columns, but there are {len(by_column)} `costs`."
+                )
+            places = zip(predictor.schema.features, predictor.schema.positions(Frame(X)), strict=True)
+            costs = {name: by_column[position] for name, position in places if position is not None}
+        purchases, known = list_purchases(predictor.schema, costs, panels), predictor.schema.known(X, table)
+        gains = purchase_gains(predictor, table, predictor.ensemble.predict(table), known, purchases)
+        return self._like(X, column_gains(gains, known, purchases), np.nan)
+
+    def contributions(self, X: Any, *, of: str = "values", positive: Any = None) -> Any:
+        """Row x column of X: Shapley values of the prediction, or of a class's probability.
+
+        They are `of` the "values", of whether each was "measured", or of "both", which add up to the
+        prediction less `baseline()`. The class is `positive`: by default the event of two classes, or each
+        row's likeliest.
+        """
+        if of not in (parts := {"values": (1, 0), "measured": (0, 1), "both": (1, 1)}):
+            raise InputError(f"`of` must be one of {', '.join(parts)}, not {of!r}.")
+        reasons = find_reasons(self._fitted, self._encode(X), positive_class(self._fitted, positive))
+        return self._like(X, np.tensordot(parts[of], [reasons.values, reasons.measured], 1), 0.0)
+
+    def baseline(self) -> Any:
+        """The prediction with nothing known, where contributions start: a number, or one for each class."""
+        n_levels = self._fitted.schema.n_levels
+        nothing = np.zeros((1, len(n_levels)), bool)
+        row = Table(values=nothing.astype(np.float32), observed=nothing, blind=~nothing, n_levels=n_levels)
+        return self._fitted.ensemble.predict(row)[0]
 
     def transform(self, X: Any) -> np.ndarray:
         """The latent z of each row, from the first member of the weightiest setting."""
@@ -105,7 +173,7 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
 
     def save(self, path: str | Path) -> None:
         """Write a folder that `lsam.load` and the command line can read."""
-        self._fitted.save(path)
+        save_predictor(self._fitted, path)
 
     @property
     def _fitted(self) -> Predictor:
@@ -121,6 +189,19 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
         }
         return self._fitted.schema.encode(X, conventions=Conventions(ReadOptions(**stated)))
 
+    def _like(self, X: Any, by_feature: np.ndarray, filler: float) -> Any:
+        """The features' figures in the places of X's columns: a frame if X is pandas', or else an array."""
+        frame = Frame(X)
+        figures = np.full((frame.n_rows, frame.n_columns), filler)
+        for index, position in enumerate(self._fitted.schema.positions(frame)):
+            if position is not None:
+                figures[:, position] = by_feature[:, index]
+        if not hasattr(X, "iloc"):
+            return figures
+        import pandas as pd
+
+        return pd.DataFrame(figures, X.index, X.columns)
+
     def _adopt(self, predictor: Predictor) -> Self:
         schema, ensemble = predictor.schema, predictor.ensemble
         self.predictor_ = predictor
@@ -130,6 +211,11 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
         self.adapted_features_ = schema.names_of(ensemble.blind)
         learned = dict(zip(schema.features, ensemble.drop_probabilities(len(schema.features)), strict=True))
         self.drop_probabilities_ = np.array([learned.get(column.name, 1.0) for column in schema.columns])
+        if predictor.values:
+            shares = dict(
+                zip(schema.features, np.bincount(schema.owners, predictor.values.importances), strict=True)
+            )
+            self.feature_importances_ = np.array([shares.get(column.name, 0.0) for column in schema.columns])
         self.__dict__.pop("feature_names_in_", None)
         if schema.named:
             self.feature_names_in_ = np.array([column.name for column in schema.columns], object)
@@ -163,9 +249,13 @@ class LSAMClassifier(base.ClassifierMixin, _LSAM):
         `encoding`, `separator`, `header` and `sheet`.
     random_state : int, RandomState or None
         Fixes the splits, the initial weights and the dropout.
+    verbose : bool
+        Whether a fit shows a progress bar.
 
     Attributes
     ----------
+    feature_importances_ : array, one per column of X
+        Shares of what the values tell of the outcome, averaged over subsets of the other columns.
     drop_probabilities_ : array, one per column of X
         Learned by concrete dropout; low for useful features, and 1 for columns left out.
     validation_scores_ : dict
@@ -181,6 +271,11 @@ class LSAMClassifier(base.ClassifierMixin, _LSAM):
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
+    def predict_set(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Row x class, boolean: sets that hold the true class in this share of rows with such gaps."""
+        table = self._encode(X)
+        return self._fitted.sets(table, self._fitted.ensemble.predict(table), coverage)
+
 
 class LSAMRegressor(base.RegressorMixin, _LSAM):
     """Numeric outcomes from tables with gaps. Parameters and attributes are as for `LSAMClassifier`."""
@@ -190,9 +285,19 @@ class LSAMRegressor(base.RegressorMixin, _LSAM):
     def predict(self, X: Any) -> np.ndarray:
         return self._fitted.ensemble.predict(self._encode(X))
 
+    def predict_quantiles(self, X: Any, quantiles: Sequence[float] = (0.1, 0.5, 0.9)) -> np.ndarray:
+        """Row x quantile, of the outcome's distribution given what each row has and lacks."""
+        table, levels = self._encode(X), np.atleast_1d(quantiles).tolist()
+        return self._fitted.quantiles(table, self._fitted.ensemble.predict(table), levels)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Row x 2: bounds that hold the outcome in this share of rows with such gaps."""
+        table = self._encode(X)
+        return self._fitted.intervals(table, self._fitted.ensemble.predict(table), coverage)
+
 
 def load(path: str | Path) -> LSAMClassifier | LSAMRegressor:
     """Open a model that `save`, `lsam fit` or `lsam tune` wrote."""
-    predictor = Predictor.load(path)
+    predictor = load_predictor(path)
     kind = LSAMClassifier if predictor.ensemble.task.has_classes else LSAMRegressor
     return kind(**predictor.parameters)._adopt(predictor)

@@ -1,17 +1,23 @@
 """How good a fitted model is on labelled rows that it has not seen."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from lsam.errors import InputError
+from lsam.estimator.acquisition import Costs, Panels, Purchase, Step, acquisition_curve, list_purchases
+from lsam.estimator.decisions import Decision, calibration_line, decisions
 from lsam.estimator.drift import MissingShift, moved_rates
 from lsam.estimator.labelled import encode_labelled, positive_class, predictor_of
+from lsam.estimator.notebook import ShownAsTables
 from lsam.estimator.predictor import Predictor
+from lsam.estimator.subgroups import find_subgroups
 from lsam.estimator.uncertainty import Estimate, bootstrap, effective_size, group_codes, mean_estimate
-from lsam.files.names import listing
+from lsam.files.frames import Frame, as_arrow
+from lsam.files.names import find_column, listing
 from lsam.table import Table
 from lsam.tasks import Task
 
@@ -38,8 +44,15 @@ class MissingBand:
     scores: dict[str, float]
 
 
+@dataclass(frozen=True)
+class Subgroup:
+    name: str
+    calibration: CalibrationBin
+    scores: dict[str, Estimate]
+
+
 @dataclass(frozen=True, kw_only=True)
-class Evaluation:
+class Evaluation(ShownAsTables):
     """A figure that the rows cannot define, such as the AUROC of one class, is NaN."""
 
     n_rows: int
@@ -49,19 +62,54 @@ class Evaluation:
     baseline: dict[str, float]  # The scores of training's base rate or mean outcome, given to every row.
     overall: CalibrationBin
     calibration: list[CalibrationBin]
+    calibration_slope: Estimate  # 1 is right; below it, predictions are too extreme.
+    calibration_intercept: Estimate  # 0 is right; above it, they are too low.
+    decisions: list[Decision]  # If there is a positive class.
+    acquisition: list[Step]
+    subgroups: list[Subgroup]
     by_missing: list[MissingBand]
     shifts: list[MissingShift]
 
 
 def evaluate(
-    model: Any, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None, positive: Any = None
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    groups: Any = None,
+    sample_weight: Any = None,
+    positive: Any = None,
+    by: Any = None,
+    costs: Costs | None = None,
+    panels: Panels | None = None,
 ) -> Evaluation:
-    """Score a fitted estimator, with 95% intervals from resampling whole groups."""
-    predictor = predictor_of(model)
-    return evaluate_table(predictor, encode_labelled(predictor.schema, X, y, groups, sample_weight), positive)
+    """Score a fitted estimator, with 95% intervals from resampling whole groups.
+
+    `by` names a column of X, or holds a value for each row, by which to score subgroups. `costs` and `panels`
+    are those of `measurement_gains`.
+    """
+    predictor, frame = predictor_of(model), Frame(X)
+    purchases = list_purchases(predictor.schema, costs, panels)
+    table, rows = encode_labelled(predictor.schema, X, y, groups, sample_weight)
+    if by is None:
+        return evaluate_table(predictor, table, positive, purchases, {})
+    names = frame.names or []
+    cells = frame.column(names.index(find_column(names, by, ""))) if isinstance(by, str) else as_arrow(by)
+    if len(cells) != frame.n_rows:
+        raise InputError(f"There are {frame.n_rows} rows but {len(cells)} values of `by`.")
+    subgroups = find_subgroups(
+        by if isinstance(by, str) else "by", cells.take(rows), predictor.schema.options
+    )
+    return evaluate_table(predictor, table, positive, purchases, subgroups)
 
 
-def evaluate_table(predictor: Predictor, table: Table, positive: Any = None) -> Evaluation:
+def evaluate_table(
+    predictor: Predictor,
+    table: Table,
+    positive: Any,
+    purchases: Sequence[Purchase],
+    subgroups: Mapping[str, np.ndarray],
+) -> Evaluation:
     code, classes = positive_class(predictor, positive), predictor.schema.classes.tolist()
     task = predictor.ensemble.task
     n_groups = int(group_codes(table).max() + 1)
@@ -71,22 +119,44 @@ def evaluate_table(predictor: Predictor, table: Table, positive: Any = None) -> 
         logger.warning(f"Intervals from so few independent rows or groups ({n_groups}) are too narrow.")
 
     predictions = predictor.ensemble.predict(table)
-    score = _scorer(task, predictions, table.y, code)
-    estimates = bootstrap(lambda sample_weight: np.array([*score(sample_weight).values()]), table)
+    bare = table.without_features()
+    predicted, observed = _calibrated(task, predictions, bare, code)
+    slope, intercept = calibration_line(predicted, observed, bare)
     uninformed = task.predictions(np.zeros((len(table), len(task.base))))
     baseline = _scorer(task, uninformed, table.y, code)(table.row_weights)
-    overall, *calibration = _calibration(task, predictions, table.without_features(), code)
+    overall, *calibration = _calibration(task, predictions, bare, code)
     return Evaluation(
         n_rows=len(table),
         n_groups=n_groups,
         positive=None if code is None else classes[code],
-        scores=dict(zip(baseline, estimates, strict=True)),
+        scores=_estimates(task, predictions, bare, code),
         baseline=baseline,
         overall=overall,
         calibration=calibration,
+        calibration_slope=slope,
+        calibration_intercept=intercept,
+        decisions=[] if code is None else decisions(predicted, observed, table.row_weights),
+        acquisition=acquisition_curve(predictor, table, purchases) if predictor.values else [],
+        subgroups=[
+            _subgroup(name, task, predictions[rows], bare.take(rows), code)
+            for name, rows in subgroups.items()
+        ],
         by_missing=_by_missing(task, predictions, table, code),
         shifts=_shifts(predictor, table),
     )
+
+
+def _estimates(
+    task: Task, predictions: np.ndarray, table: Table, positive: int | None
+) -> dict[str, Estimate]:
+    score = _scorer(task, predictions, table.y, positive)
+    estimates = bootstrap(lambda sample_weight: np.array([*score(sample_weight).values()]), table)
+    return dict(zip(score(table.row_weights), estimates, strict=True))
+
+
+def _subgroup(name: str, task: Task, predictions: np.ndarray, table: Table, positive: int | None) -> Subgroup:
+    overall = _calibration(task, predictions, table, positive)[0]
+    return Subgroup(name, overall, _estimates(task, predictions, table, positive))
 
 
 def _scorer(
@@ -128,14 +198,28 @@ def _areas(
     return (misses * (found - hits / 2)).sum() / found[-1] / false[-1], (hits * precision).sum() / found[-1]
 
 
+def _calibrated(
+    task: Task, predictions: np.ndarray, table: Table, positive: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """What should agree on average.
+
+    With no positive class, that is each row's likeliest and its being right.
+    """
+    if not task.has_classes:
+        return predictions, table.y
+    codes = predictions.argmax(axis=1) if positive is None else np.full(len(table), positive)
+    return predictions[np.arange(len(table)), codes], table.y == codes
+
+
 def _calibration(
     task: Task, predictions: np.ndarray, table: Table, positive: int | None
 ) -> list[CalibrationBin]:
-    """Calibration of all rows, then of each bin. With no positive class, each row's likeliest is used."""
-    predicted, observed, mass = predictions, table.y, table.row_weights.astype(float)
+    """Calibration of all rows, then of each bin."""
+    (predicted, observed), mass = (
+        _calibrated(task, predictions, table, positive),
+        table.row_weights.astype(float),
+    )
     if task.has_classes:
-        codes = predictions.argmax(axis=1) if positive is None else np.full(len(table), positive)
-        predicted, observed = predictions[np.arange(len(table)), codes], table.y == codes
         # Deciles of a rare outcome would give nine bins with hardly an event, and one with all of them.
         mass *= np.sqrt(predicted * (1 - predicted) + 1e-4)
     n_bins = np.clip(len(table) // ROWS_PER_BIN, 1, MAX_BINS)

@@ -1,32 +1,28 @@
 """What a model relies on, over a table and for one row.
 
-The model predicts from any subset of its features, so every figure here comes from hiding cells as
+The model predicts from any subset of its features, so its reliance on a cell is found by hiding that as
 dropout does. Nothing is permuted, imputed or fitted again.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool
 
 from lsam.errors import InputError
-from lsam.estimator.ensemble import Ensemble
+from lsam.estimator.acquisition import Measurement, Panels, measurements, panel_columns
+from lsam.estimator.ensemble import Query
 from lsam.estimator.labelled import encode_labelled, positive_class, predictor_of
-from lsam.estimator.neighbours import plausible_values
+from lsam.estimator.notebook import ShownAsTables
 from lsam.estimator.predictor import Predictor
+from lsam.estimator.reasons import find_reasons
 from lsam.estimator.uncertainty import Estimate, bootstrap
-from lsam.files.names import find_column
 from lsam.table import Table
-
-Panels = Mapping[str, Sequence[str]]
 
 WORK_CELLS = 20_000_000  # Roughly how many cells an explanation may put through the model.
 FEWEST_ROWS, MOST_ROWS = 256, 4096
-FEWEST_ORDERS, MOST_ORDERS = 2, 128
-FEWEST_VALUES = 12
-FEATURES_AT_ONCE = 64  # The model works in blocks of rows, which one feature's values would not fill.
+ONE_ROW_EFFORT = 16
 
 
 @dataclass(frozen=True)
@@ -35,38 +31,30 @@ class Reliance:
 
     name: str
     features: tuple[str, ...]
-    increase: Estimate  # In log-loss or squared error.
+    increase: Estimate  # In log-loss or squared error, from losing the values.
     drop_probability: float  # Learned in training; a panel's is its features' mean.
     missing_rate: float
+    measured: Estimate  # The rise from no longer counting whether they were measured.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Importance:
+class Importance(ShownAsTables):
     n_rows: int  # Of the sample that was used.
     loss: float  # With nothing hidden.
     features: list[Reliance]  # The costliest first.
     panels: list[Reliance]
 
 
-@dataclass(frozen=True)
-class Measurement:
-    """What measuring a feature might do to a row's prediction."""
-
-    name: str
-    gain: float  # The expected fall in log-loss (the information gain, in nats) or in squared error.
-    low: float  # The 5th and 95th percentiles of the prediction afterwards.
-    high: float
-
-
 @dataclass(frozen=True, kw_only=True)
-class RowExplanation:
+class RowExplanation(ShownAsTables):
     """`baseline`, `gaps` and the `contributions` add up to `prediction`."""
 
     label: Any  # The class whose probability is explained; None for regression.
     prediction: float
     baseline: float  # The prediction with everything hidden.
     contributions: dict[str, float]  # Of each observed value, the largest first.
-    gaps: float  # The joint contribution of the features that were not measured.
+    measured: dict[str, float]  # Of each feature's having been measured, or not.
+    gaps: float  # The sum of `measured`.
     measure_next: list[Measurement]  # The most worthwhile first.
 
 
@@ -82,7 +70,7 @@ def importance(
 ) -> Importance:
     """The rise in a fitted estimator's loss on held-out rows when each feature or panel is hidden."""
     predictor = predictor_of(model)
-    table = encode_labelled(predictor.schema, X, y, groups, sample_weight)
+    table, _ = encode_labelled(predictor.schema, X, y, groups, sample_weight)
     return table_importance(predictor, table, panels, max_rows)
 
 
@@ -93,26 +81,44 @@ def table_importance(
     max_rows: int | None = None,
     on_progress: Callable[[float], Any] = lambda share: None,
 ) -> Importance:
-    names, ensemble = predictor.schema.features, predictor.ensemble
+    schema, ensemble, names = predictor.schema, predictor.ensemble, predictor.schema.features
     sets = [(name, [at]) for at, name in enumerate(names)]
-    sets += [(name, _panel(names, name, columns)) for name, columns in (panels or {}).items()]
+    sets += [(name, list(panel_columns(schema, name, columns))) for name, columns in (panels or {}).items()]
     missing, drop = table.missing_shares(0), ensemble.drop_probabilities(len(names))
     affordable = int(np.clip(WORK_CELLS // (len(sets) * len(names)), FEWEST_ROWS, MOST_ROWS))
     table = _balanced_sample(table, max_rows or affordable)
 
-    subsets = np.ones((len(sets) + 1, table.n_features), bool)  # The last hides nothing.
-    for index, (_, hidden) in enumerate(sets):
-        subsets[index, list(predictor.schema.owned_by(hidden))] = False
-    by_subset = np.empty((len(subsets), len(table)))
-    for row, predictions in enumerate(ensemble.predict_subsets(table, subsets)):
-        by_subset[:, row] = ensemble.task.row_losses(predictions, np.full(len(subsets), table.y[row]))
+    others = np.ones((len(sets), table.n_features), bool)
+    for index, (_, columns) in enumerate(sets):
+        others[index, list(schema.owned_by(columns))] = False
+    # Each set is hidden. Where being measured can mean something, it is also shown to a model blind to that.
+    may_count = (missing[: len(names)] > 0) | [column.missing_rate > 0 for column in schema.used]
+    blinded = [index for index, (_, columns) in enumerate(sets) if may_count[columns].any()]
+    every = np.ones((1, table.n_features), bool)
+    shown, reads_gaps = (
+        np.vstack([others, others[blinded] | True, every]),
+        np.vstack([others, others[blinded], every]),
+    )
+    by_subset = np.empty((len(shown), len(table)))
+    queries = (Query(row, shown, reads_gaps) for row in range(len(table)))
+    for row, predictions in enumerate(ensemble.predict_subsets(table, queries)):
+        by_subset[:, row] = ensemble.task.row_losses(predictions, np.full(len(shown), table.y[row]))
         on_progress((row + 1) / len(table))
-    losses, increases = by_subset[-1], by_subset[:-1] - by_subset[-1]
+    losses, when_blind = by_subset[-1], np.tile(by_subset[-1], (len(sets), 1))
+    when_blind[blinded] = by_subset[len(sets) : -1]
+    increases = np.vstack([by_subset[: len(sets)] - when_blind, when_blind - losses])
     estimates = bootstrap(lambda sample_weight: increases @ sample_weight / sample_weight.sum(), table)
-    found = []
-    for (name, at), estimate in zip(sets, estimates, strict=True):
-        features = tuple(names[index] for index in at)
-        found.append(Reliance(name, features, estimate, float(drop[at].mean()), float(missing[at].mean())))
+    found = [
+        Reliance(
+            name,
+            tuple(names[i] for i in at),
+            value,
+            float(drop[at].mean()),
+            float(missing[at].mean()),
+            measured,
+        )
+        for (name, at), value, measured in zip(sets, estimates, estimates[len(sets) :], strict=False)
+    ]
     alone, together = found[: len(names)], found[len(names) :]
     for part in (alone, together):
         part.sort(key=lambda reliance: -reliance.increase.value)
@@ -125,49 +131,30 @@ def explain_row(
 ) -> RowExplanation:
     """Explain a fitted estimator's prediction for the row of X at position `row`.
 
-    The values that an unmeasured feature might take come from similar rows of `reference`, by default X.
+    Only a model from lsam 0.2.0 needs `reference`, by default X: rows that show what an unmeasured feature
+    may be.
     """
     predictor = predictor_of(model)
-    table, ensemble, names = predictor.schema.encode(X), predictor.ensemble, predictor.schema.features
+    schema, table = predictor.schema, predictor.schema.encode(X)
     if not -len(table) <= row < len(table):
         raise InputError(f"There is no row {row} among {len(table):,}, which are counted from 0.")
-    others = table if reference is None else predictor.schema.encode(reference)
-    one = table.take(np.array([row]))
-    has_value, code = one.observed[0, : len(names)], positive_class(predictor, positive)
-    observed = np.flatnonzero(has_value)
-    # Each observed value is a player, and the gaps together are the last one.
-    players = np.where(has_value, has_value.cumsum() - 1, len(observed))[predictor.schema.owners]
-    n_players = len(observed) + 1
-    effects = _shapley(lambda subsets: next(ensemble.predict_subsets(one, subsets)), players, n_players)
-    if code is None and ensemble.task.has_classes:
-        code = int(effects[1].argmax())
+    one, known = table.take(np.array([row])), schema.known(X, table)[[row]]
+    reasons = find_reasons(predictor, one, positive_class(predictor, positive), ONE_ROW_EFFORT)
+    code = None if reasons.codes is None else int(reasons.codes[0])
 
-    def of_interest(predictions: np.ndarray) -> np.ndarray:
-        return predictions if code is None else predictions[..., code]
+    def largest_first(shares: np.ndarray, is_listed: np.ndarray) -> dict[str, float]:
+        return {schema.features[at]: float(shares[at]) for at in np.argsort(-np.abs(shares)) if is_listed[at]}
 
-    (baseline, prediction, shares), measurements = map(of_interest, effects), []
-    for at, after in _measured(ensemble, one, plausible_values(one, others)):
-        if at >= len(names):
-            continue
-        low, high = np.percentile(of_interest(after), [5, 95]).tolist()
-        measurements.append(Measurement(names[at], ensemble.task.gain(after), low, high))
+    others = table if reference is None or predictor.values else schema.encode(reference)
     return RowExplanation(
-        label=None if code is None else predictor.schema.classes.tolist()[code],
-        prediction=float(prediction),
-        baseline=float(baseline),
-        contributions={names[observed[at]]: float(shares[at]) for at in np.argsort(-np.abs(shares[:-1]))},
-        gaps=float(shares[-1]),
-        measure_next=sorted(measurements, key=lambda measurement: -measurement.gain),
+        label=None if code is None else schema.classes.tolist()[code],
+        prediction=float(reasons.prediction[0]),
+        baseline=float(reasons.baseline[0]),
+        contributions=largest_first(reasons.values[0], one.observed[0]),
+        measured=largest_first(reasons.measured[0], reasons.measured[0] != 0),
+        gaps=float(reasons.measured.sum()),
+        measure_next=measurements(predictor, one, known, code, others),
     )
-
-
-def _panel(features: Sequence[str], name: str, columns: Sequence[str]) -> list[int]:
-    if isinstance(columns, str) or not len(columns):
-        raise InputError(f"The panel {name!r} needs a list of the model's features, not {columns!r}.")
-    try:
-        return sorted({features.index(find_column(features, column, hint="")) for column in columns})
-    except InputError as error:
-        raise InputError(f"The panel {name!r} can hold only the model's features. {error}") from None
 
 
 def _balanced_sample(table: Table, n_rows: int) -> Table:
@@ -181,35 +168,3 @@ def _balanced_sample(table: Table, n_rows: int) -> Table:
     rows = [rng.choice(np.flatnonzero(table.y == code), n, replace=False) for code, n in enumerate(kept)]
     table = table.take(np.sort(np.concatenate(rows)))
     return replace(table, weights=(table.row_weights * counts[table.y] / kept[table.y]).astype(np.float32))
-
-
-def _shapley(
-    predict: Callable[[Bool[np.ndarray, "subset feature"]], np.ndarray], players: np.ndarray, n_players: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The predictions from nothing and from all, and each player's mean effect over random orders.
-
-    Each order is also run backwards, which makes the values exact for interactions of two.
-    """
-    n_orders = np.clip(WORK_CELLS // (2 * n_players * len(players)), FEWEST_ORDERS, MOST_ORDERS)
-    forward = np.random.default_rng(0).permuted(np.tile(np.arange(n_players), (n_orders, 1)), axis=1)
-    turns = np.concatenate([forward, n_players - 1 - forward])
-    visible = turns[:, None, players] < np.arange(n_players + 1)[:, None]
-    paths = np.stack(np.split(predict(visible.reshape(-1, len(players))), len(turns)))
-    effects = np.diff(paths, axis=1)[np.arange(len(turns))[:, None], turns]
-    return paths[0, 0], paths[0, -1], effects.mean(axis=0)
-
-
-def _measured(
-    ensemble: Ensemble, row: Table, plausible: Mapping[int, np.ndarray]
-) -> Iterator[tuple[int, np.ndarray]]:
-    """For each feature, the row's predictions if it were found to have each of its plausible values."""
-    features = list(plausible)
-    n_values = max(WORK_CELLS // (row.n_features * len(features) + 1), FEWEST_VALUES)
-    for start in range(0, len(features), FEATURES_AT_ONCE):
-        some = features[start : start + FEATURES_AT_ONCE]
-        values = [plausible[at][:n_values] for at in some]
-        columns = np.repeat(some, list(map(len, values)))
-        table, cells = row.take(np.zeros_like(columns)), (np.arange(len(columns)), columns)
-        table.values[cells], table.observed[cells] = np.concatenate(values), True
-        predictions = ensemble.predict(table)
-        yield from ((at, predictions[columns == at]) for at in some)

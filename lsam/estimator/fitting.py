@@ -1,6 +1,7 @@
 """The one fit, behind the estimators, `lsam fit` and `lsam tune`: encode a dataset, train and blend."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -13,14 +14,19 @@ from lsam.data.splits import N_FOLDS, blend_splits, count_members, model_seeds, 
 from lsam.errors import DivergedError
 from lsam.estimator.blend import Blend
 from lsam.estimator.calibration import GAP_RATES, Calibration, missing_shares
+from lsam.estimator.conformal import Conformal
 from lsam.estimator.ensemble import Ensemble, Fitted
 from lsam.estimator.predictor import Predictor
+from lsam.estimator.value_fitting import fit_value_model
 from lsam.model.supervised import gap_evidence
 from lsam.presets import Setting, Settings, resolve_settings
 from lsam.table import Table
-from lsam.tasks import fit_task
+from lsam.tasks import Task
 from lsam.training.loop import State, Trainer, TrainingPlan
 from lsam.training.pool import Pool
+
+N_PATTERNS = 1021
+CONFORMAL_ROWS, CONFORMAL_CELLS = 10_000, 2_000_000
 
 
 def fit_predictor(
@@ -33,13 +39,17 @@ def fit_predictor(
     on_encoded: Callable[[Schema, Table], Any] = lambda schema, table: None,
     **options: Any,
 ) -> Predictor:
-    """`options` are those of `fit_ensemble`."""
+    """`options` are those of `_train`."""
     resolved = resolve_settings(preset, settings)
     with training_table(dataset) as (schema, table):
         on_encoded(schema, table)
-        ensemble = fit_ensemble(table, resolved, seed=seed, n_folds=n_folds, **options)
+        values = fit_value_model(table)
+        # Extra gaps at random seldom take an important feature and leave the rest, as real ones may.
+        lone = np.random.default_rng(0).multinomial(1, values.importances, N_PATTERNS) == 0
+        ensemble, rows, predictions = _train(table, resolved, [lone], seed=seed, n_folds=n_folds, **options)
+    conformal = Conformal.fit(ensemble.task, values, rows, predictions)
     parameters = {"preset": preset, "settings": settings, "n_folds": n_folds, "random_state": seed}
-    return Predictor(schema, ensemble, dataset.roles, parameters | dataset.parameters)
+    return Predictor(schema, ensemble, dataset.roles, parameters | dataset.parameters, values, conformal)
 
 
 def make_plans(
@@ -57,22 +67,36 @@ def make_plans(
     ]
 
 
-def fit_ensemble(
+def fit_ensemble(table: Table, settings: Sequence[Setting], **options: Any) -> Ensemble:
+    """All that predictions need. `options` are those of `_train`."""
+    return _train(table, settings, [], **options)[0]
+
+
+def _train(
     table: Table,
     settings: Sequence[Setting],
+    more_gaps: Sequence[np.ndarray],
     *,
     seed: int,
     n_folds: int | None = None,
     run: Callable[[Trainer], Iterator[State]] = Trainer.run,
     on_progress: Callable[[float], Any] = lambda share: None,
     backend: str = "",
-) -> Ensemble:
-    """`run` may wrap the loop, as checkpoints do. `on_progress` gets the share of the work done."""
+) -> tuple[Ensemble, Table, np.ndarray]:
+    """The ensemble, validation rows under calibration's gaps and under `more_gaps`, and their predictions.
+
+    `run` may wrap the loop, as checkpoints do. `on_progress` gets the share of the work done.
+    """
     backend = backend or jax.default_backend()
     plans = dict(zip(make_plans(table, settings, seed, n_folds), settings, strict=True))
     calibrated = any(setting.training.calibrated for setting in settings)
     rates = GAP_RATES if calibrated else GAP_RATES[:1]
-    patterns = [(rate, reads_gaps) for reads_gaps in (True, False)[: 1 + calibrated] for rate in rates]
+    has_evidence = calibrated and not table.typical.observed.all()
+    by_rate = [_spared(table.n_features, rate) for rate in rates]
+    patterns = [
+        (spared, reads_gaps) for reads_gaps in (True, False)[: 1 + has_evidence] for spared in by_rate
+    ]
+    n_blends, patterns = len(patterns), patterns + [(spared, True) for spared in more_gaps]
     n_stages = 1 if table.times is None else 2
     trained = Pool(
         table, list(plans), backend, run, lambda share: on_progress(share / n_stages), patterns
@@ -90,15 +114,50 @@ def fit_ensemble(
         Fitted(flat, one.network, one.params, one.constants) for flat, one in zip(settled, final, strict=True)
     )
 
-    task, validation = fit_task(table), table.without_features().take(trained[0].plan.validation)
-    blends, scores = [], []
-    for probes in zip(*(one.probes for one in trained), strict=True):
-        outputs, members = zip(*probes, strict=True)
-        blend = Blend.fit(task, outputs, validation) if calibrated else Blend.plain(task, len(parts))
-        predictions = blend.predict(task, [setting[None] for setting in outputs])
-        scores.append(task.scorer(predictions, validation.y)(validation.weights))
-        blends.append(blend.for_all_members(task, members) if calibrated else blend)
-    squares = gap_evidence(table, np.arange(len(table))) ** 2 if calibrated else np.empty(0)
-    evidence = (squares / max(squares.sum(), 1)).tolist()
-    calibration = Calibration(missing_shares(table, rates), blends, evidence)
-    return Ensemble(parts, task, calibration, scores[0], backend=backend)
+    task, validation = trained[0].plan.task(table), table.without_features().take(trained[0].plan.validation)
+    probes = list(zip(*(one.probes for one in trained), strict=True))  # Pattern x setting.
+    outputs = [[probe.validation for probe in by_setting] for by_setting in probes]
+    blends = [
+        Blend.fit(task, found, validation) if calibrated else Blend.plain(task, len(parts))
+        for found in outputs[:n_blends]
+    ]
+    squares = gap_evidence(table, np.arange(len(table))) ** 2 if has_evidence else np.empty(0)
+    for_one = Calibration(missing_shares(table, rates), blends, (squares / max(squares.sum(), 1)).tolist())
+    sharpened = [
+        blend.for_all_members(task, [probe.members for probe in by_setting]) if calibrated else blend
+        for blend, by_setting in zip(blends, probes, strict=False)
+    ]
+    predictions = task.bounded(blends[0].predict(task, [setting[None] for setting in outputs[0]]))
+    scores = task.scorer(predictions, validation.y)(validation.weights)
+    ensemble = Ensemble(parts, task, replace(for_one, blends=sharpened), scores, backend=backend)
+    seen = [
+        (spared, found) for (spared, reads_gaps), found in zip(patterns, outputs, strict=True) if reads_gaps
+    ]
+    return ensemble, *_under_gaps(table, trained[0].plan.validation, task, for_one, seen)
+
+
+def _spared(n_features: int, gap_rates: Any) -> np.ndarray:
+    """Pattern x feature: the cells that are left. A row's pattern depends on its position alone."""
+    return np.random.default_rng(0).random((N_PATTERNS, n_features), np.float32) >= gap_rates
+
+
+def _under_gaps(
+    table: Table,
+    rows: np.ndarray,
+    task: Task,
+    calibration: Calibration,
+    outputs: list[tuple[np.ndarray, Any]],
+) -> tuple[Table, np.ndarray]:
+    """A sample of the validation `rows` under each set of patterns, and its predictions.
+
+    Copies are a group.
+    """
+    sample = slice(None, None, -(-len(rows) // min(CONFORMAL_ROWS, CONFORMAL_CELLS // table.n_features)))
+    taken = replace(table.take(rows := rows[sample]), groups=np.arange(len(rows)))
+    tables, predictions = [], []
+    for spared, by_setting in outputs:
+        observed = taken.observed & spared[rows % N_PATTERNS]
+        tables.append(replace(taken, observed=observed))
+        members, missing = [setting[None, sample] for setting in by_setting], 1 - observed.mean(axis=1)
+        predictions.append(task.bounded(calibration.predict(task, members, missing, np.zeros_like(observed))))
+    return Table.concatenate(tables), np.concatenate(predictions)

@@ -28,8 +28,10 @@ def predictor_of(model: Any) -> Predictor:
     return predictor
 
 
-def encode_labelled(schema: Schema, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Table:
-    """The rows that can be scored: those with a label that the model knows."""
+def encode_labelled(
+    schema: Schema, X: Any, y: Any, groups: Any = None, sample_weight: Any = None
+) -> tuple[Table, np.ndarray]:
+    """The rows that can be scored: those with a label that the model knows, and their positions."""
     table, (labels, labelled) = schema.encode(X), present_labels(y, schema.task, schema.options)
     if len(labelled) != len(table):
         raise InputError(f"There are {len(table)} rows but {len(labelled)} labels.")
@@ -38,7 +40,7 @@ def encode_labelled(schema: Schema, X: Any, y: Any, groups: Any = None, sample_w
     rows, roles = counted_rows(labelled, schema.options, sample_weight, groups)
     known = known_rows(schema, labels := labels[np.isin(np.flatnonzero(labelled), rows)])
     table = replace(table.take(rows), **roles).take(known)
-    return replace(table, labels=schema.encode_labels(labels[known])[0])
+    return replace(table, labels=schema.encode_labels(labels[known])[0]), rows[known]
 
 
 def known_rows(schema: Schema, labels: np.ndarray) -> np.ndarray:

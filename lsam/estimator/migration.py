@@ -1,6 +1,7 @@
-"""Saved models of format 1, as today's description and arrays. Their predictions stay the same."""
+"""Saved models of earlier formats, as today's description and arrays. Their predictions stay the same."""
 
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,13 @@ from lsam.model.transformer import Transformer
 from lsam.training.devices import stack
 
 NETWORKS: dict[str, Any] = {"default": Pooling, "paper": Transformer}  # Format 1 names a part's preset.
+
+
+def read_orbax(weights: bytes, path: Path) -> Tree:
+    """Before format 3, the arrays were an Orbax checkpoint."""
+    from lsam.training import archive
+
+    return archive.from_bytes(weights, str(path))
 
 
 def from_version_1(saved: dict[str, Any], arrays: Tree) -> None:

@@ -1,6 +1,6 @@
-"""One view of NumPy, pandas, Polars and Arrow input, as Arrow columns or as a few Python rows."""
+"""One view of NumPy, pandas, Polars, Arrow and dict input, as Arrow columns or as a few Python rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,7 +20,20 @@ class Frame:
 
     def __init__(self, X: Any) -> None:
         names = None
-        if hasattr(X, "iloc") and X.ndim == 2:
+        self.lacks_key: np.ndarray | None = None  # Row x column, if the rows are dicts.
+        is_dict = isinstance(X, Mapping) and not hasattr(X, "shape")  # A sparse matrix may be both.
+        if is_dict and not any(map(_is_column, X.values())):
+            X = [X]
+        elif is_dict:
+            if len({len(cells) if _is_column(cells) else -1 for cells in X.values()}) > 1:
+                raise InputError("A dict must hold one value for each name, or columns of one length.")
+            X = pa.table(list(map(as_arrow, X.values())), names=list(map(_name, X)))
+        if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
+            names = list(dict.fromkeys(key for row in X for key in row))
+            self.lacks_key = np.array([[key not in row for key in names] for row in X], bool)
+            cells = (row.get(key) for row in X for key in names)
+            X = np.fromiter(cells, object, len(X) * len(names)).reshape(len(X), len(names))
+        elif hasattr(X, "iloc") and X.ndim == 2:
             names = X.columns.tolist()
         elif hasattr(X, "to_arrow") and hasattr(X, "columns"):
             X, names = X.to_arrow(), X.columns
@@ -97,6 +110,10 @@ def is_numeric(cells: pa.Array) -> bool:
 def holds_byte(cells: pa.Array, character: str) -> bool:
     """False if no text cell holds this ASCII character. A slice answers for its whole array."""
     return bool((np.frombuffer(cells.buffers()[2] or b"", np.uint8) == ord(character)).any())
+
+
+def _is_column(value: Any) -> bool:
+    return hasattr(value, "__len__") and not isinstance(value, str | bytes)
 
 
 def _name(label: Any) -> str:

@@ -9,6 +9,7 @@ from lsam.errors import DivergedError
 from lsam.methods.protocol import Context, Predict, Report, Size
 from lsam.presets import get_preset, make_setting
 from lsam.table import Table
+from lsam.tasks import fit_task
 
 CORE_FLOPS = 5e10  # What the loop sustains on one current core.
 
@@ -32,11 +33,15 @@ class Networks:
         from lsam.training.loop import Trainer
 
         (plan,) = make_plans(table, [make_setting(self.preset, setting)], context.seed, context.n_folds)
-        for state in context.run(Trainer(table, [plan])):
+        trainer, plain = Trainer(table, [plan]), fit_task(table)
+        for state in context.run(trainer):
             (best,) = state.best
             if best.diverged:
                 raise DivergedError(f"Training diverged by step {state.step}.")
-            yield Report(best.progress, state.step, best.loss, plan.validation, best.outputs)
+            outputs = best.outputs  # A search blends the outputs of all methods under one link.
+            if not plain.has_classes:
+                outputs = plain.outputs(trainer.task.predictions(outputs))
+            yield Report(best.progress, state.step, best.loss, plan.validation, outputs)
 
     def fit(self, table: Table, settings: Sequence[Choices], context: Context) -> Predict:
         from lsam.estimator.fitting import fit_ensemble

@@ -162,7 +162,7 @@ class Pooling(Network):
         drop_logits = nn.param("drop_logits", (self.n_features,), "drop")
         if nn.key is None:  # The paper turns dropout off. We keep its expectation, which differs by feature.
             shown, keep = observed, nn.ops.sigmoid(-drop_logits)[:, None]
-            flags = (constants["flags"] * constants["is_feature"] * nn.reads_gaps)[:, None]
+            flags = xp.atleast_2d(constants["flags"] * constants["is_feature"] * nn.reads_gaps).T
         else:  # Even a model that will ignore the flags trains with them, or its values would stand in.
             shown, keep = dropout.sample_pattern(nn, constants, drop_logits, observed)
             flags = constants["is_feature"][:, None]

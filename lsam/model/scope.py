@@ -21,7 +21,7 @@ class Scope:
     params: Tree
     key: PRNGKeyArray | None = None  # In training.
     dtype: str = "float32"  # Of the inputs to the largest matrix products.
-    reads_gaps: Any = True  # For each feature, whether it means anything that a value is there or is not.
+    reads_gaps: Any = True  # Row x feature: whether it means anything that a value is there or is not.
     is_declaring: bool = False  # Then `params` is filled with an `Initializer` for each one asked for.
 
     xp, ops = jnp, ops

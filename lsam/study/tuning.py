@@ -30,6 +30,7 @@ class FitModel(Training):
 
     def run(self, space: Workspace) -> Iterator[Event]:
         from lsam.estimator.fitting import fit_predictor
+        from lsam.estimator.saving import save_predictor
 
         store, settings = space.records.store, list(self.settings)
         dataset = replace(space.folds.dataset(self.fold.table), **self.names)
@@ -38,10 +39,10 @@ class FitModel(Training):
             dataset, self.preset, settings, n_folds=self.inner_folds, seed=seed, run=run
         )
         if store.local:
-            predictor.save(store.local / MODEL)
+            save_predictor(predictor, store.local / MODEL)
         else:
             with tempfile.TemporaryDirectory() as scratch:
-                predictor.save(scratch)
+                save_predictor(predictor, scratch)
                 store.upload(Path(scratch), MODEL, last=MODEL_FILE)
         store.write(
             SETTINGS_FILE,

@@ -8,6 +8,7 @@ from lsam.table import Table
 from lsam.tasks.task import Outputs, Scorer, Task, weighted_means
 
 TINY = 1e-15
+NOT_A_CLASS = -1e4  # The base logit of the outputs that only round a shape up.
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -24,6 +25,9 @@ class Classification(Task):
         counts = np.bincount(table.y, weights, table.n_classes) + 0.1
         return cls(np.log(counts / counts.sum()))
 
+    def loss_constants(self, n_outputs: int) -> np.ndarray:
+        return np.append(self.base, [NOT_A_CLASS] * (n_outputs - len(self.base)))
+
     def predictions(self, outputs: Outputs) -> np.ndarray:
         return softmax(self.base + outputs)
 
@@ -31,13 +35,13 @@ class Classification(Task):
         return np.log(np.maximum(predictions, 1e-30)) - self.base
 
     @staticmethod
-    def training_losses(outputs: Any, targets: Any, base: Any, one_vs_rest: bool) -> Any:
+    def training_losses(outputs: Any, targets: Any, constants: Any, one_vs_rest: bool) -> Any:
         from jax import nn
         from jax import numpy as jnp
 
-        log_p = nn.log_softmax(outputs + base)
+        log_p = nn.log_softmax(outputs + constants)
         others = jnp.log(1 + 1e-7 - jnp.exp(log_p)) if one_vs_rest else 0
-        return -jnp.where(targets[:, None] == jnp.arange(len(base)), log_p, others).sum(axis=-1)
+        return -jnp.where(targets[:, None] == jnp.arange(len(constants)), log_p, others).sum(axis=-1)
 
     def output_gradients(self, outputs: Outputs, labels: np.ndarray) -> Outputs:
         return self.predictions(outputs) - (labels[:, None] == np.arange(len(self.base)))
@@ -58,8 +62,3 @@ class Classification(Task):
         per_row = np.stack([cls.losses_of(right), predictions.argmax(axis=1) == labels, brier])
         names = ("nll", "accuracy", "brier")
         return lambda weights: dict(zip(names, weighted_means(per_row, weights), strict=True))
-
-    @staticmethod
-    def gain(predictions: np.ndarray) -> float:
-        ratios = (predictions + TINY) / (predictions.mean(axis=0) + TINY)
-        return float((predictions * np.log(ratios)).sum(axis=1).mean())

@@ -27,11 +27,23 @@ class Task(ABC):
     loss_name: ClassVar[str]
 
     base: Float[np.ndarray, " output"]  # The log of each class's rate, or the mean outcome.
-    spread: float = 1.0  # The outcome's standard deviation.
+    spread: float = 1.0  # The unit of a regression's output: about the outcome's standard deviation.
 
     @classmethod
     @abstractmethod
     def fit(cls, table: Table) -> Self: ...
+
+    def for_networks(self, table: Table) -> Self:
+        """The task with the link that suits a calibrated network on this table."""
+        return self
+
+    def loss_constants(self, n_outputs: int) -> np.ndarray:
+        """What `training_losses` needs to know of the task, for a network with this many outputs."""
+        return self.base
+
+    def bounded(self, predictions: np.ndarray) -> np.ndarray:
+        """Final predictions, within what the outcome can be."""
+        return predictions
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
         """The labels as `training_losses` takes them."""
@@ -47,7 +59,7 @@ class Task(ABC):
 
     @staticmethod
     @abstractmethod
-    def training_losses(outputs: Any, targets: Any, base: Any, one_vs_rest: bool) -> Any:
+    def training_losses(outputs: Any, targets: Any, constants: Any, one_vs_rest: bool) -> Any:
         """Each row's loss, in JAX."""
 
     @abstractmethod
@@ -67,11 +79,6 @@ class Task(ABC):
     @abstractmethod
     def scorer(cls, predictions: np.ndarray, labels: np.ndarray) -> Scorer:
         """Every metric that needs no ranking, as a function of the rows' weights, for a bootstrap."""
-
-    @staticmethod
-    @abstractmethod
-    def gain(predictions: np.ndarray) -> float:
-        """The expected fall in loss from learning which of these equally likely predictions holds."""
 
     @classmethod
     def row_losses(cls, predictions: np.ndarray, labels: np.ndarray) -> Float[np.ndarray, " row"]:

@@ -48,11 +48,6 @@ def packed(tree: Any) -> Iterator[Path]:
         yield archive
 
 
-def to_bytes(tree: Any) -> bytes:
-    with packed(tree) as archive:
-        return archive.read_bytes()
-
-
 def from_bytes(data: bytes, name: str, like: Any = None) -> Any:
     """NumPy arrays, whatever devices wrote them; in the structure and types of `like`, if given."""
     target = jax.tree.map(np.asarray, like)

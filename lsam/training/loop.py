@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, Self, get_args
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from lsam.model.network import NetworkConfig, Role, Tree
 from lsam.model.scope import initial_params
 from lsam.model.shapes import pad
 from lsam.table import Split, Table, pooled, validation_rows
-from lsam.tasks import fit_task
+from lsam.tasks import Task, fit_task
 from lsam.tasks.task import Outputs
 from lsam.training.compiling import limit_loaded_programs
 from lsam.training.config import TrainConfig
@@ -25,8 +25,7 @@ from lsam.training.feed import CHUNK_STEPS, Feed
 from lsam.training.step import Member, Program, TrainState, train_chunk, validation_outputs
 
 MAX_KEPT_CELLS = 2**25  # More validation cells than this are read again for each check.
-N_PATTERNS, PROBE_ROWS = 1021, 512
-NOT_A_CLASS = -1e4  # The base logit of the outputs that only round a shape up.
+PROBE_ROWS = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +48,9 @@ class TrainingPlan:
         # One row is still predicted at each check, to reveal divergence.
         splits = [Split(np.arange(len(table), dtype=np.int32), split.validation[:1]) for split in self.splits]
         return replace(self, splits=splits, key=(self.key, last_step), last_step=last_step)
+
+    def task(self, table: Table) -> Task:
+        return fit_task(table).for_networks(table) if self.training.calibrated else fit_task(table)
 
     def program(self, table: Table, backend: str) -> Program:
         task, batch_size = fit_task(table.typical), self.training.batch(len(table), table.n_features)
@@ -97,7 +99,7 @@ class Trainer:
 
     def __init__(self, table: Table, plans: Sequence[TrainingPlan], devices: Any = None, backend: str = ""):
         """`backend` is the kind of device to shape the program for; by default, JAX's."""
-        self.table, self.plans, self.task = table, plans, fit_task(table)
+        self.table, self.plans, self.task = table, plans, plans[0].task(table)
         (self.program,) = {plan.program(table, backend or jax.default_backend()) for plan in plans}
         limit_loaded_programs(self.program)
         self.checks = [plan.checks(table) for plan in plans]
@@ -164,13 +166,15 @@ class Trainer:
             )
             yield State(step, members, bests)
 
-    def probe(self, bests: Sequence[Best], gap_rate: float, reads_gaps: bool) -> list[Probe]:
-        """The outputs of each plan's best parameters, when rows lose this share of their cells."""
+    def probe(
+        self, bests: Sequence[Best], spared: Bool[np.ndarray, "pattern feature"], reads_gaps: bool
+    ) -> list[Probe]:
+        """The outputs of each plan's best parameters, when rows keep only the `spared` cells, in turn."""
         params = jax.tree.map(lambda *arrays: np.concatenate(arrays), *(best.params for best in bests))
         params, constants = self.placement.put_members((params, stack(self.constants)))
         sample = np.linspace(0, len(self.table) - 1, min(len(self.table), PROBE_ROWS), dtype=int)
         members, validation = (
-            self._outputs(params, constants, self._blocks(rows, gap_rate), reads_gaps)
+            self._outputs(params, constants, self._blocks(rows, spared), reads_gaps)
             for rows in ([sample] * len(self.splits), self.validation)
         )
         by_plan = zip(self._pooled(validation), self.slices, strict=True)
@@ -190,20 +194,19 @@ class Trainer:
     def _member(self, owner: int, seed: tuple[int, int], constants: Tree) -> Member:
         plan, n_outputs = self.plans[owner], self.program.network.n_outputs
         rates = dict.fromkeys(get_args(Role), plan.training.learning_rate) | plan.network.learning_rates()
-        base = pad(self.task.base - NOT_A_CLASS, n_outputs) + NOT_A_CLASS
-        numbers = base, rates, plan.training.decays(len(self.table)), plan.training.averaging
+        for_loss = self.task.loss_constants(n_outputs)
+        numbers = for_loss, rates, plan.training.decays(len(self.table)), plan.training.averaging
         key = np.random.SeedSequence(seed).generate_state(2)
         n_steps = np.float32(self.checks[owner][-1])
         return Member._make((constants, *jax.tree.map(np.float32, numbers), n_steps, key))
 
-    def _blocks(self, member_rows: Sequence[np.ndarray], gap_rate: float = 0.0) -> Iterator[Any]:
+    def _blocks(self, member_rows: Sequence[np.ndarray], spared: np.ndarray | None = None) -> Iterator[Any]:
         """The values and mask of each member's rows, on the device, in blocks of the size of a batch."""
         size, n_features = self.program.batch_size, self.program.network.n_features
-        # A row's extra gaps depend on its position alone, so all plans are compared on the same cells.
-        spared = np.random.default_rng(0).random((N_PATTERNS, self.table.n_features), np.float32) >= gap_rate
+        kept = np.ones((1, 1), bool) if spared is None else spared
 
         def padded(rows: np.ndarray) -> list[np.ndarray]:
-            arrays = self.table.values[rows], self.table.observed[rows] & spared[rows % N_PATTERNS]
+            arrays = self.table.values[rows], self.table.observed[rows] & kept[rows % len(kept)]
             return [pad(pad(array, size, 0), n_features) for array in arrays]
 
         for start in range(0, max(map(len, member_rows)), size):

@@ -57,7 +57,7 @@ class Member(NamedTuple):
     """What stays fixed while a member trains."""
 
     constants: Tree
-    base: Float[np.ndarray, " output"]
+    loss_constants: np.ndarray
     rates: dict[Role, np.ndarray]
     decays: dict[Role, np.ndarray]
     averaging: Float[np.ndarray, ""]
@@ -83,7 +83,9 @@ class Batch(NamedTuple):
 def batch_loss(params: Tree, program: Program, member: Member, batch: Batch, key: Any) -> Array:
     nn = Scope(params, key, program.dtype)
     result = apply(program.network, nn, member.constants, batch.values, batch.observed)
-    losses = program.task.training_losses(result.outputs, batch.targets, member.base, program.one_vs_rest)
+    losses = program.task.training_losses(
+        result.outputs, batch.targets, member.loss_constants, program.one_vs_rest
+    )
     return (losses * result.shares * batch.sample_weight).mean(axis=-1).sum() + result.penalty
 
 
@@ -129,7 +131,7 @@ def train_chunk(
 
     def body(state: TrainState, inputs: tuple[Batch, Array]) -> tuple[TrainState, None]:
         batch, step = flip(inputs[0]), inputs[1]
-        if len(members.base) > 1:
+        if len(members.key) > 1:
             return step_all(members, state, batch, step), None
         # On a CPU, XLA runs a step far slower with an axis of one than with none.
         member, state, batch = jax.tree.map(lambda array: array[0], (members, state, batch))

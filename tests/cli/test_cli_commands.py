@@ -239,3 +239,39 @@ def test_an_address_as_output_is_refused_and_makes_no_folder(lsam_says, home):
     for words in (["predict", "model", "test.csv"], ["fit", "test.csv", "--target", "died"]):
         assert "local path" in lsam_says(*words, "--out", "s3://bucket/x", fails=True)
     assert not (home / "s3:").exists()
+
+
+def test_predict_adds_what_the_estimator_gives_for_each_row(lsam_says, home, tmp_path):
+    new, model, out = visits(300, 1), lsam.load(home / "model"), tmp_path / "out.csv"
+    flags = ["--threshold", 0.2, "--coverage", 0.8, "--reasons", 2, "--next", 9, "--cost", "ward=2"]
+    for words in (flags[2:], flags):
+        lsam_says("predict", "model", "test.csv", *words, "--out", out)
+    result, gains, effects = (
+        pd.read_csv(out),
+        model.measurement_gains(new, {"ward": 2}),
+        model.contributions(new),
+    )
+
+    assert (result["prediction"] == "yes").equals(result["probability_yes"] >= 0.2)
+    np.testing.assert_array_equal(result[["in_set_no", "in_set_yes"]], model.predict_set(new, 0.8))
+    np.testing.assert_allclose(result["next_1_gain"], gains.max(axis=1), atol=1e-6)
+    assert result.filter(regex=r"next_\d$").count(axis=1).equals(new.isna().sum(axis=1))
+    assert result["reason_1"].dropna().tolist() == effects.abs().idxmax(axis=1)[effects.any(axis=1)].tolist()
+
+
+def test_evaluate_shows_decisions_subgroups_and_the_worth_of_measurements(lsam_says, tmp_path):
+    flags = [
+        "--by",
+        "ward",
+        "--panel",
+        "labs=lactate,urea",
+        "--cost",
+        "labs=5",
+        "--out",
+        tmp_path / "page.html",
+    ]
+    out = lsam_says("evaluate", "model", "test.csv", *flags)
+
+    assert all(text in out for text in ("slope is", "sensitivity", "север", "(missing)", "mean cost"))
+    assert (tmp_path / "page.html").read_text("utf-8").count("<svg") == 3
+    assert "above 0, not 'x'" in lsam_says("evaluate", "model", "test.csv", "--cost", "urea=x", fails=True)

@@ -11,11 +11,12 @@ from samples import make_schema
 
 from lsam.analysis.page import write_page
 from lsam.analysis.section import Section
-from lsam.cli.display import print_schema, print_table, progress_bar
+from lsam.cli.display import print_schema, print_table
 from lsam.cli.fit import source_from
 from lsam.cli.main import build_parser, run
 from lsam.data.options import ReadOptions
 from lsam.errors import InputError
+from lsam.terminal import progress_bar
 
 
 def run_handler(handler):

@@ -13,7 +13,7 @@ import pytest
 from samples import make_frame, write_table
 
 import lsam
-from lsam.estimator.predictor import Predictor
+from lsam.estimator import saving
 from ray_jobs.main import main
 
 LSAM = [sys.executable, "-m", "ray_jobs.main"]
@@ -47,7 +47,7 @@ def test_the_same_command_resumes_a_fit(unbroken, tmp_path, monkeypatch, capsys,
             process.kill()
     else:
         with monkeypatch.context() as patch:
-            patch.setattr(Predictor, "save", no_room)
+            patch.setattr(saving, "save_predictor", no_room)
             assert main(words) == 1
         assert "No space left on device. The same command resumes" in capsys.readouterr().err
     assert main(words) == 0 and "Resumed training" in capsys.readouterr().err

@@ -84,9 +84,9 @@ def test_a_bad_panel_is_named(regressor, columns):
         importance(regressor, *draw(50, 1), panels={"liver": columns})
 
 
-def test_contributions_have_the_true_signs_and_order_and_add_up(model, reference):
+def test_contributions_have_the_true_signs_and_order_and_add_up(model):
     row = patient(strong=1.0, weak=1.0)
-    result = explain_row(model, row, reference=reference)
+    result = explain_row(model, row)
     shares = result.contributions
 
     assert list(shares)[:2] == ["strong", "weak"]
@@ -98,23 +98,23 @@ def test_contributions_have_the_true_signs_and_order_and_add_up(model, reference
     assert result.prediction == pytest.approx(predicted)
 
 
-def test_contributions_to_a_linear_outcome_are_its_terms(regressor, reference):
+def test_contributions_to_a_linear_outcome_are_its_terms(regressor):
     shares = explain_row(regressor, patient(strong=-1.0, weak=1.0, twin=1.0, copy=1.0)).contributions
 
     found = [shares["strong"], shares["weak"], shares["twin"], shares["copy"]]
     assert found == pytest.approx([-2, -1, 1.5, 1.5], abs=0.45)
 
 
-def test_the_most_informative_feature_is_the_one_to_measure_next(model, reference):
-    found = explain_row(model, patient(), reference=reference).measure_next
+def test_the_most_informative_feature_is_the_one_to_measure_next(model):
+    found = explain_row(model, patient()).measure_next
 
     assert {measurement.name for measurement in found[:2]} == {"twin", "copy"}
     assert [measurement.name for measurement in found[2:]] == ["strong", "weak", "noise1"]
 
 
 @pytest.mark.parametrize("twin", [-1.0, 0.0, 0.7])
-def test_a_near_copy_of_a_measured_feature_is_not_worth_measuring(model, reference, twin):
-    result = explain_row(model, patient(twin=twin), reference=reference)
+def test_a_near_copy_of_a_measured_feature_is_not_worth_measuring(model, twin):
+    result = explain_row(model, patient(twin=twin))
     gains = {measurement.name: measurement.gain for measurement in result.measure_next}
 
     assert list(gains)[:2] == ["strong", "weak"]
@@ -122,10 +122,10 @@ def test_a_near_copy_of_a_measured_feature_is_not_worth_measuring(model, referen
     assert result.measure_next[0].low < result.prediction < result.measure_next[0].high
 
 
-def test_a_row_with_nothing_observed_and_no_reference_gets_the_base_rate(classifier):
+def test_a_row_with_nothing_observed_gets_the_base_rate(classifier):
     result = explain_row(classifier, patient() * np.nan)
 
-    assert (result.contributions, result.measure_next) == ({}, [])
+    assert not result.contributions and len(result.measure_next) == len(COLUMNS)
     assert result.prediction == pytest.approx(0.5, abs=0.1)
 
 

@@ -11,6 +11,7 @@ from sklearn.metrics import log_loss
 import lsam
 from lsam import LSAMClassifier, LSAMRegressor
 from lsam.errors import InputError
+from lsam.estimator.ensemble import Query
 from lsam.files.names import is_nearly
 from ray_jobs.main import main
 
@@ -126,7 +127,9 @@ def test_other_columns_are_not_taken_for_a_misspelling(names):
 
 def test_hiding_a_feature_predicts_as_leaving_its_column_out_does(model):
     X, predictor = clinic(50, 1)[0], model.predictor_
-    hidden = predictor.ensemble.predict_subsets(predictor.schema.encode(X), np.array([X.columns != "assay"]))
+    hidden = predictor.ensemble.predict_subsets(
+        predictor.schema.encode(X), (Query(row, np.array([X.columns != "assay"])) for row in range(len(X)))
+    )
     np.testing.assert_allclose(
         np.concatenate(list(hidden)), model.predict_proba(X.drop(columns="assay")), atol=1e-4
     )

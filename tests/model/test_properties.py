@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from samples import make_table
 
+from lsam.estimator.ensemble import Query
 from lsam.estimator.fitting import fit_ensemble
 from lsam.model.scope import Scope, apply
 from lsam.model.shapes import pad
@@ -81,7 +82,9 @@ def test_only_the_default_tells_a_gap_from_a_dropped_feature(ensemble, table):
     rows = replace(table.take(slice(32)), observed=np.ones((32, 5), bool))
     kept = np.broadcast_to(np.arange(5) != 2, (32, 5))
     as_gap = ensemble.predict(replace(rows, observed=kept))
-    as_dropped = np.concatenate(list(ensemble.predict_subsets(rows, kept[:1])))
+    as_dropped = np.concatenate(
+        list(ensemble.predict_subsets(rows, (Query(row, kept[:1]) for row in range(len(rows)))))
+    )
     assert np.allclose(as_gap, as_dropped, atol=1e-5) == (ensemble.leader.setting["preset"] == "paper")
 
 
@@ -94,5 +97,7 @@ def test_subsets_that_share_a_row_give_what_copies_of_the_row_give(n_subsets, ta
     copies = rows.take(np.repeat(np.arange(13), n_subsets))
     expected = ensemble.predict(replace(copies, observed=copies.observed & np.tile(subsets, (13, 1))))
     np.testing.assert_allclose(
-        np.concatenate(list(ensemble.predict_subsets(rows, subsets))), expected, atol=1e-5
+        np.concatenate(list(ensemble.predict_subsets(rows, (Query(row, subsets) for row in range(13))))),
+        expected,
+        atol=1e-5,
     )

@@ -20,7 +20,8 @@ for n_folds, shape in ((3, (2, 2)), (5, (4, 1))):
     states = four.run()
     first = next(states)
     assert len(first.members.params["head"].sharding.device_set) == 4
-    saved = archive.to_bytes(four.on_host(first))
+    with archive.packed(four.on_host(first)) as path:
+        saved = path.read_bytes()
     *_, sharded = states
     *_, alone = one.run()
     *_, moved = one.run(archive.from_bytes(saved, "it", like=one.start()))

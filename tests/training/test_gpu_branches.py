@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from samples import make_table, setting
 
+from lsam.estimator.ensemble import Query
 from lsam.estimator.fitting import fit_ensemble, make_plans
 from lsam.training.loop import Trainer
 
@@ -34,7 +35,8 @@ def test_a_gpus_larger_blocks_give_the_same_predictions(table):
     assert on_gpu.leader.network.block_rows("gpu") > len(table) > on_gpu.leader.network.block_rows("cpu")
     np.testing.assert_allclose(on_gpu.predict(table), on_cpu.predict(table), atol=1e-5)
     expected, found = (
-        list(model.predict_subsets(table.take(slice(9)), subsets)) for model in (on_cpu, on_gpu)
+        list(model.predict_subsets(table.take(slice(9)), (Query(row, subsets) for row in range(9))))
+        for model in (on_cpu, on_gpu)
     )
     np.testing.assert_allclose(found, expected, atol=1e-5)
 

@@ -47,7 +47,8 @@ def test_a_resumed_run_equals_an_unbroken_one(table):
     trainer = Trainer(table, make_plans(table, [SHORT], seed=0))
     states = trainer.run()
     next(states)
-    saved = archive.to_bytes(trainer.on_host(next(states)))
+    with archive.packed(trainer.on_host(next(states))) as path:
+        saved = path.read_bytes()
 
     fresh = Trainer(table, make_plans(table, [SHORT], seed=0))
     restored = archive.from_bytes(saved, "it", like=fresh.start())
@@ -57,7 +58,8 @@ def test_a_resumed_run_equals_an_unbroken_one(table):
 
 
 def test_a_damaged_or_foreign_checkpoint_is_named():
-    saved = archive.to_bytes({"w": np.ones(3, "f")})
+    with archive.packed({"w": np.ones(3, "f")}) as path:
+        saved = path.read_bytes()
     with pytest.raises(InputError, match="it is damaged"):
         archive.from_bytes(saved[:-200], "it")
     with pytest.raises(InputError, match="another network"):
