@@ -8,6 +8,7 @@ advice.py contributions
 import argparse
 import logging
 import time
+import warnings
 from pathlib import Path
 
 import lightgbm
@@ -109,5 +110,6 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=["acquire", "intervals", "contributions"])
     parser.add_argument("table", type=Path, nargs="?")
     args = parser.parse_args()
+    warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     print(globals()[args.what](args.table).round(3).to_string())

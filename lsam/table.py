@@ -85,6 +85,19 @@ class Table:
             return self.take(slice(None))
         return self.take(np.sort(np.random.default_rng(0).choice(len(self), n_rows, replace=False)))
 
+    def balanced_sample(self, n_rows: int) -> Self:
+        """A sample of about `n_rows`, weighted to stand for all. Rare classes, which carry the loss, stay."""
+        if len(self) <= n_rows or not self.n_classes:
+            return self.sample(n_rows)
+        counts, quotas = np.bincount(self.y), np.arange(1, n_rows + 1)
+        quota = quotas[np.searchsorted(np.minimum(counts, quotas[:, None]).sum(axis=1), n_rows)]
+        rng, kept = np.random.default_rng(0), np.minimum(counts, quota)
+        rows = [rng.choice(np.flatnonzero(self.y == code), n, replace=False) for code, n in enumerate(kept)]
+        table = self.take(np.sort(np.concatenate(rows)))
+        return replace(
+            table, weights=(table.row_weights * counts[table.y] / kept[table.y]).astype(np.float32)
+        )
+
     @cached_property
     def digest(self) -> str:
         """A digest of all that a fit reads, whether the rows are in memory or on disk."""

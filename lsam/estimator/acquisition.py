@@ -164,7 +164,7 @@ def measurements(
 
 def acquisition_curve(predictor: Predictor, table: Table, purchases: Sequence[Purchase]) -> list[Step]:
     """Labelled rows start with nothing known, and buy their own values back, the best for its cost first."""
-    table, schema, task = table.sample(CURVE_ROWS), predictor.schema, predictor.ensemble.task
+    table, schema, task = table.balanced_sample(CURVE_ROWS), predictor.schema, predictor.ensemble.task
     contents = np.zeros((len(purchases), len(schema.features)), bool)
     for at, purchase in enumerate(purchases):
         contents[at, list(purchase.columns)] = True

@@ -5,7 +5,7 @@ dropout does. Nothing is permuted, imputed or fitted again.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -86,7 +86,7 @@ def table_importance(
     sets += [(name, list(panel_columns(schema, name, columns))) for name, columns in (panels or {}).items()]
     missing, drop = table.missing_shares(0), ensemble.drop_probabilities(len(names))
     affordable = int(np.clip(WORK_CELLS // (len(sets) * len(names)), FEWEST_ROWS, MOST_ROWS))
-    table = _balanced_sample(table, max_rows or affordable)
+    table = table.balanced_sample(max_rows or affordable)
 
     others = np.ones((len(sets), table.n_features), bool)
     for index, (_, columns) in enumerate(sets):
@@ -155,16 +155,3 @@ def explain_row(
         gaps=float(reasons.measured.sum()),
         measure_next=measurements(predictor, one, known, code, others),
     )
-
-
-def _balanced_sample(table: Table, n_rows: int) -> Table:
-    """A sample of about `n_rows`, weighted to stand for all. Rare classes, which carry the loss, stay."""
-    if len(table) <= n_rows or not table.n_classes:
-        return table.sample(n_rows)
-    counts = np.bincount(table.y)
-    quotas = np.arange(1, n_rows + 1)
-    quota = quotas[np.searchsorted(np.minimum(counts, quotas[:, None]).sum(axis=1), n_rows)]
-    rng, kept = np.random.default_rng(0), np.minimum(counts, quota)
-    rows = [rng.choice(np.flatnonzero(table.y == code), n, replace=False) for code, n in enumerate(kept)]
-    table = table.take(np.sort(np.concatenate(rows)))
-    return replace(table, weights=(table.row_weights * counts[table.y] / kept[table.y]).astype(np.float32))

@@ -256,7 +256,10 @@ def test_predict_adds_what_the_estimator_gives_for_each_row(lsam_says, home, tmp
     np.testing.assert_array_equal(result[["in_set_no", "in_set_yes"]], model.predict_set(new, 0.8))
     np.testing.assert_allclose(result["next_1_gain"], gains.max(axis=1), atol=1e-6)
     assert result.filter(regex=r"next_\d$").count(axis=1).equals(new.isna().sum(axis=1))
-    assert result["reason_1"].dropna().tolist() == effects.abs().idxmax(axis=1)[effects.any(axis=1)].tolist()
+    assert (
+        result["reason_1"].dropna().str.lstrip("'").tolist()
+        == effects.abs().idxmax(axis=1)[effects.any(axis=1)].tolist()
+    )
 
 
 def test_evaluate_shows_decisions_subgroups_and_the_worth_of_measurements(lsam_says, tmp_path):
