@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 
 from lsam.model.dropout import sample_keep
-from lsam.model.ops import uniform
-from lsam.model.scope import Scope
+from lsam.model.jax_ops import uniform
+from lsam.model.jax_scope import JaxScope
 
 
 def dense(p, name, x):
@@ -31,7 +31,7 @@ def outputs(params, constants, values, observed, key=None):
     p, keep = params["encoder"], observed * 1.0
     if key is not None:
         keep *= sample_keep(
-            Scope({}), params["drop_logits"], uniform(key, (keep.shape[1] + 1, len(keep)))[1:]
+            JaxScope({}), params["drop_logits"], uniform(key, (keep.shape[1] + 1, len(keep)))[1:]
         ).T
     x = ((jnp.where(observed, values, 0) - constants["mean"]) / constants["std"])[..., None]
     for index in range(4):

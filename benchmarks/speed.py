@@ -1,4 +1,4 @@
-"""Speed beside the obvious peer: prediction, the paper's step, and a table that streams from disk."""
+"""Speed beside the obvious peer: the paper's step, and a table that streams from disk."""
 
 import argparse
 import os
@@ -9,16 +9,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-os.environ["PJRT_NPROC"] = "1"  # Before JAX starts; LightGBM gets one thread too.
+os.environ["PJRT_NPROC"] = "1"  # Before JAX starts.
 
 import jax
-import lightgbm
 import numpy as np
 import optax
 import plain_paper
-from cases import add_case_options, load_cases
 
-from lsam import LSAMClassifier
 from lsam.data.shards import read_shards, write_shards
 from lsam.estimator.fitting import make_plans
 from lsam.presets import make_setting
@@ -44,26 +41,6 @@ def random_table(n_rows: int, n_features: int, seed: int = 0) -> Table:
     return Table(
         values=values * observed, observed=observed, n_levels=(0,) * n_features, n_classes=2, labels=labels
     )
-
-
-def predict(args: argparse.Namespace) -> None:
-    """100,000 rows beside 500 LightGBM trees, and one row, from pandas."""
-    for case in load_cases(args):
-        many, one = case.X_test.sample(100_000, replace=True, random_state=0), case.X_test[:1]
-        ours = LSAMClassifier().fit(case.X, case.y)
-        n_classes = case.y.nunique()
-        rounds = 500 if n_classes == 2 else 500 // n_classes
-        trees = lightgbm.LGBMClassifier(n_estimators=rounds, learning_rate=0.03, n_jobs=1, verbose=-1)
-        trees.fit(case.X.rename(columns=case.X.columns.get_loc), case.y)
-        renamed = many.rename(columns=many.columns.get_loc)
-        ours_s = cpu_seconds(lambda: ours.predict_proba(many))  # noqa: B023
-        trees_s = cpu_seconds(lambda: trees.predict_proba(renamed))  # noqa: B023
-        one_ms = 1000 * cpu_seconds(lambda: ours.predict_proba(one), 300)  # noqa: B023
-        print(
-            f"{case.name} ({many.shape[1]} features): {ours_s:.2f} s, LightGBM {trees_s:.2f} s, "
-            f"ratio {ours_s / trees_s:.2f}; one row {one_ms:.2f} ms",
-            flush=True,
-        )
 
 
 def paper(args: argparse.Namespace) -> None:
@@ -129,9 +106,8 @@ def stream(args: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True)
-    for function in (predict, paper, stream):
+    for function in (paper, stream):
         commands.add_parser(function.__name__, help=function.__doc__).set_defaults(run=function)
-    add_case_options(commands.choices["predict"])
     commands.choices["stream"].add_argument("--rows", type=int, default=10_000_000)
     arguments = parser.parse_args()
     arguments.run(arguments)

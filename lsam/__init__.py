@@ -1,17 +1,17 @@
 """Prediction from tables with missing values, without imputation."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lsam.estimator.estimators import LSAMClassifier, LSAMRegressor, load
+    from lsam.estimator.estimators import LSAMClassifier, LSAMRegressor
+    from lsam.estimator.loading import load
 
 __all__ = ["LSAMClassifier", "LSAMRegressor", "load"]
 
 
 def __getattr__(name: str) -> Any:
-    """Import JAX and scikit-learn on first use, so that the command line starts at once."""
+    """Import each name's libraries on first use, so that the command line starts at once."""
     if name not in __all__:
         raise AttributeError(f"module 'lsam' has no attribute {name!r}")
-    from lsam.estimator import estimators
-
-    return getattr(estimators, name)
+    return getattr(import_module(f"lsam.estimator.{'loading' if name == 'load' else 'estimators'}"), name)

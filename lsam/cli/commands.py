@@ -58,6 +58,7 @@ def add_predict(commands: Commands) -> None:
     options.add_model_and_data(parser)
     parser.add_argument("--out", metavar="FILE", help="default: standard output")
     parser.add_argument("--id", metavar="COLUMN", help="a column to copy to the output")
+    options.add_blind_option(parser)
     add = parser.add_argument_group("more for each row").add_argument
     add(
         "--threshold",
@@ -126,8 +127,23 @@ def add_explain(commands: Commands) -> None:
     one("--panel", metavar="NAME=COL,COL", type=assignment, action="extend", nargs="+", help="hide together")
     add("--max-rows", metavar="N", type=at_least(1), help="rows to sample (default: up to 4,096)")
     add("--out", metavar="PAGE.html", help="also write a page with plots")
+    options.add_blind_option(parser)
     options.add_label_options(parser)
     options.add_read_options(parser)
+
+
+def add_export(commands: Commands) -> None:
+    parser = add_command(
+        commands,
+        "lsam.cli.export:export",
+        "write a model as one ONNX file",
+        description="Write one ONNX file that takes the raw columns by name, and needs only onnxruntime.",
+        epilog="example: lsam export model --out model.onnx",
+    )
+    parser.add_argument("model", metavar="MODEL", help="the folder of a saved model")
+    parser.add_argument(
+        "--out", metavar="FILE.onnx", required=True, help="a new file, or an export to replace"
+    )
 
 
 def add_study_commands(commands: Commands) -> None:

@@ -134,7 +134,8 @@ def _subgroups(result: Evaluation, column: str, is_rate: bool) -> Section:
 def _acquisition(result: Evaluation, loss_name: str, has_costs: bool) -> Section:
     text = (
         f"Each of up to {CURVE_ROWS} rows starts with nothing known, and takes the measurement with the most "
-        "gain for its cost, among those that the file has for it."
+        "gain for its cost, among those that the file has for it. The model is blind to who was measured, so "
+        "the last loss may be above its usual one."
     )
     rows = [(step.n_purchases, number(step.cost), number(step.loss)) for step in result.acquisition]
     draw = partial(plots.acquisition, result.acquisition, loss_name, has_costs)

@@ -96,8 +96,8 @@ def _one_row(data: NewData, args: argparse.Namespace) -> list[Section]:
 
     found = result.measure_next
     text = (
-        f"Gain is the expected fall in {data.predictor.ensemble.task.loss_name}. Nine in ten results would "
-        "leave the prediction in the range shown."
+        f"Gain is the expected fall in {data.predictor.ensemble.task.loss_name}. The range runs from a "
+        "typical low result to a typical high one, and leaves out what it may mean that the test was ordered."
     )
     if not found:
         is_complete = len(values) == len(schema.features) or data.predictor.values

@@ -14,6 +14,7 @@ from lsam.cli.commands import (
     add_adapt,
     add_evaluate,
     add_explain,
+    add_export,
     add_fit,
     add_predict,
     add_study_commands,
@@ -47,7 +48,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, Commands]:
     )
     parser.set_defaults(spelling=FLAGS)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for add in (add_fit, add_predict, add_adapt, add_evaluate, add_explain, add_study_commands):
+    for add in (add_fit, add_predict, add_adapt, add_evaluate, add_explain, add_export, add_study_commands):
         add(commands)
     return parser, commands
 

@@ -35,6 +35,8 @@ class NewData:
     @classmethod
     def open(cls, args: argparse.Namespace) -> Self:
         predictor = load_predictor(args.model)
+        if getattr(args, "blind", False):
+            predictor = predictor.blind_to(predictor.schema.features)
         table = NewTable.open(predictor.schema, args.data, **given_options(args))
         return cls(replace(predictor, schema=table.schema), table)
 

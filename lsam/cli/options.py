@@ -44,6 +44,10 @@ def add_label_options(parser: argparse.ArgumentParser) -> None:
     add("--positive", metavar="LABEL", help="the class of interest (default: 1, true or yes, else the rarer)")
 
 
+def add_blind_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--blind", action="store_true", help="let it mean nothing which values were measured")
+
+
 def add_purchase_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what measurements cost (by default, 1 each)").add_argument
     add(
@@ -71,7 +75,10 @@ def given_panels(args: argparse.Namespace) -> dict[str, list[str]]:
 
 def given_costs(args: argparse.Namespace) -> dict[str, Any]:
     """A cost that is no number stays text, which the library refuses by name."""
-    return {name: float(cost) if re.fullmatch(r"\d*\.?\d+", cost) else cost for name, cost in args.cost or ()}
+    return {
+        name: float(cost) if re.fullmatch(r"\d*\.?\d+([eE][+-]?\d+)?", cost) else cost
+        for name, cost in args.cost or ()
+    }
 
 
 def add_read_options(parser: argparse.ArgumentParser) -> None:

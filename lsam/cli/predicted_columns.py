@@ -43,7 +43,9 @@ class PredictedColumns:
             known = self.predictor.schema.known(features, table)
             gains = purchase_gains(self.predictor, table, predictions, known, self.purchases)
             names = pa.array([purchase.name for purchase in self.purchases])
-            for rank, (places, gain) in enumerate(_largest(gains, gains, self.args.next), 1):
+            for rank, (places, gain) in enumerate(
+                _largest(np.where(gains > 0, gains, np.nan), gains, self.args.next), 1
+            ):
                 yield from ((f"next_{rank}", names.take(places)), (f"next_{rank}_gain", gain))
 
     def _classes(self, table: Table, probabilities: np.ndarray) -> Named:

@@ -4,7 +4,6 @@ import numpy as np
 
 DAY = 86_400
 PERIODS = {"time of day": DAY, "day of week": 7 * DAY, "day of month": 31 * DAY, "day of year": 365 * DAY}
-MAX_SECONDS = 1e12  # About 30,000 years, within which NumPy's calendar is sound.
 
 
 def find_cycles(seconds: np.ndarray) -> tuple[str, ...]:
@@ -13,19 +12,26 @@ def find_cycles(seconds: np.ndarray) -> tuple[str, ...]:
     return tuple(
         name
         for name, period in PERIODS.items()
-        if span > max(0.9 * period, DAY) and np.ptp(phases(name, seconds))
+        if span > max(0.9 * period, DAY) and np.ptp(phases(name, seconds)) > 1e-6
     )
 
 
 def phases(cycle: str, seconds: np.ndarray) -> np.ndarray:
     """Where each time lies in the cycle, in UTC, on the scale of an encoded number. NaN stays NaN."""
-    is_gap = np.isnan(seconds)
-    days, rest = np.divmod(np.where(is_gap, 0, seconds).clip(-MAX_SECONDS, MAX_SECONDS), DAY)
+    days = np.floor(seconds / DAY)
     if cycle == "time of day":
-        elapsed = rest
+        elapsed = seconds / DAY - days
     elif cycle == "day of week":
-        elapsed = DAY * ((days + 3) % 7)  # From Monday: 1970 began on a Thursday.
-    else:
-        dates = days.astype(np.int64).astype("M8[D]")
-        elapsed = DAY * (dates - dates.astype("M8[M]" if cycle == "day of month" else "M8[Y]")).astype(float)
-    return np.where(is_gap, np.nan, 12**0.5 * (elapsed / PERIODS[cycle] - 0.5))  # A deviation of 1.
+        elapsed = _remainder(days + 3, 7)  # From Monday: 1970 began on a Thursday.
+    else:  # In plain arithmetic, which ONNX has too. A year that starts in March ends with its leap day.
+        in_era = _remainder(days + 719_468, 146_097)
+        leap_days = np.floor(in_era / 1460) - np.floor(in_era / 36_524) + np.floor(in_era / 146_096)
+        years = np.floor((in_era - leap_days) / 365)
+        from_march = in_era - 365 * years - np.floor(years / 4) + np.floor(years / 100)
+        in_month = from_march - np.floor((153 * np.floor((5 * from_march + 2) / 153) + 2) / 5)
+        elapsed = in_month if cycle == "day of month" else _remainder(from_march + 59, 365)
+    return 12**0.5 * (DAY * elapsed / PERIODS[cycle] - 0.5)  # A deviation of 1.
+
+
+def _remainder(days: np.ndarray, period: int) -> np.ndarray:
+    return days - period * np.floor(days / period)

@@ -83,6 +83,11 @@ def without_codes(numbers: Floats, options: ReadOptions) -> Floats:
         return np.where(np.isin(numbers, [*codes, *np.array(codes, np.float32)]), np.nan, numbers)
 
 
+def without_time_codes(seconds: np.ndarray, options: ReadOptions) -> np.ndarray:
+    codes = [rules.parse_time(text, bool(options.day_first)) for text in options.missing]
+    return np.where(np.isin(seconds, np.array(codes, float)), np.nan, seconds) if codes else seconds
+
+
 def read_times(cells: Cells, day_first: bool | None, options: ReadOptions) -> Floats:
     """Seconds since 1970. `day_first` matters only for the dates that could be either way round."""
     if isinstance(cells, pa.Array):
@@ -93,9 +98,7 @@ def read_times(cells: Cells, day_first: bool | None, options: ReadOptions) -> Fl
                 moments = _without_gaps(cells).cast(pa.timestamp("us"))
         if pa.types.is_timestamp(moments.type) or pa.types.is_date(moments.type):
             microseconds = moments.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
-            seconds = microseconds.to_numpy(zero_copy_only=False) / 1e6
-            codes = [rules.parse_time(text, bool(day_first)) for text in options.missing]
-            return np.where(np.isin(seconds, np.array(codes, float)), np.nan, seconds)
+            return without_time_codes(microseconds.to_numpy(zero_copy_only=False) / 1e6, options)
     return read_each(cells, _or_gap(lambda text: rules.parse_time(text, day_first), options))
 
 

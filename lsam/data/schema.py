@@ -217,7 +217,7 @@ class Schema:
         return plain and not self.options.missing
 
     @cached_property
-    def _vectors(self) -> tuple[np.ndarray, ...]:
+    def scaling(self) -> tuple[np.ndarray, ...]:
         """Per feature: centre, scale, the end of the linear range, and whether training saw no gap."""
         rows = [
             (c.center, c.scale, np.inf if c.levels else LINEAR_RANGE, c.missing_rate == 0) for c in self.used
@@ -225,7 +225,7 @@ class Schema:
         return tuple(np.array(vector) for vector in zip(*rows, strict=True))
 
     def _scale(self, raw: np.ndarray, rows: Rows, is_absent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        center, scale, limit, complete = self._vectors
+        center, scale, limit, complete = self.scaling
         with np.errstate(over="ignore"):
             values = np.subtract(raw, center, order="C")
             values /= scale
@@ -239,8 +239,7 @@ class Schema:
             if np.isinf(tails).any():
                 for column, numbers in zip(self.used, raw.T, strict=True):
                     column.refuse_infinity(numbers, rows)
-            excess = np.minimum(np.abs(tails), np.finfo(float).max) - LINEAR_RANGE
-            values.ravel()[far] = np.copysign(LINEAR_RANGE + np.log1p(excess), tails)
+            values.ravel()[far] = compress_tails(tails)
         if any(self.n_levels):
             unseen = (values == UNSEEN) & np.isinf(limit)
             concerned = unseen.any(axis=0)
@@ -254,6 +253,12 @@ class Schema:
         if new := [index for index in concerned.nonzero()[0].tolist() if (what, index) not in self._noted]:
             self._noted.update((what, index) for index in new)
             logger.warning(f"{listing([self.features[index] for index in new])} {what}.")
+
+
+def compress_tails(tails: np.ndarray) -> np.ndarray:
+    """Scaled values that lie beyond the linear range, growing with their logarithm."""
+    excess = np.minimum(np.abs(tails), np.finfo(float).max) - LINEAR_RANGE
+    return np.sign(tails) * (LINEAR_RANGE + np.log1p(excess))
 
 
 def _detail(column: Column) -> str:

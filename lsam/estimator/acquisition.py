@@ -39,7 +39,7 @@ class Measurement:
 
     name: str
     gain: float  # The expected fall in log-loss (the information gain, in nats) or in squared error.
-    low: float  # Nine results in ten leave the prediction between these, as does the prediction now.
+    low: float  # The 5th and 95th percentiles of `predictions`, widened to hold the prediction now.
     high: float
     chances: tuple[float, ...] = field(default=(), repr=False)  # Of each range or level of the result.
     predictions: tuple[float, ...] = field(default=(), repr=False)  # After each; they average to it now.
@@ -61,7 +61,11 @@ def list_purchases(
 
     A cost that is not given is 1, and a panel's columns are sold alone only at a cost.
     """
-    found = {name: panel_columns(schema, name, columns) for name, columns in (panels or {}).items()}
+    found = {name: panel_columns(schema, name, columns) for name, columns in named_panels(panels).items()}
+    if taken := [
+        name for name in found if name in schema.features and schema.features.index(name) not in found[name]
+    ]:
+        raise InputError(f"The panel {taken[0]!r} has the name of a column that is not in it; rename it.")
     prices, known = dict[str, float](), [*found, *(column.name for column in schema.columns)]
     for key, cost in dict({} if costs is None else costs).items():
         if isinstance(key, tuple | frozenset):
@@ -77,6 +81,12 @@ def list_purchases(
         if index not in in_panels or name in prices:
             found.setdefault(name, (index,))
     return [Purchase(name, columns, prices.get(name, 1.0)) for name, columns in found.items()]
+
+
+def named_panels(panels: Panels | None) -> Panels:
+    if not isinstance(panels, Mapping | None):
+        raise InputError(f"`panels` must be a dict from each panel's name to its columns, not {panels!r}.")
+    return panels or {}
 
 
 def panel_columns(schema: Schema, name: str, columns: Sequence[str]) -> tuple[int, ...]:
@@ -148,7 +158,8 @@ def measurements(
         now, group = float(prediction[0, code]), int(values.cuts[code])
         afterwards = now / max(prior[group], 1e-300) * joint[group] / chances
     found = []
-    for index in np.flatnonzero(~known[0]):
+    is_learned = [column.missing_rate < 1 for column in predictor.schema.used]
+    for index in np.flatnonzero(~known[0] & is_learned):
         # A time's result is told by the most telling of its cycles.
         places = np.flatnonzero(predictor.schema.owners[values.features] == index)
         weights, after = np.ones(1), np.array([now])

@@ -56,7 +56,7 @@ class Blend:
         """Average each model's members, mix the models, and calibrate."""
         parts = zip(self.shares.tolist(), self.inverse_temperatures.tolist(), outputs, strict=True)
         weighted = [share * task.predictions(factor * model).mean(axis=0) for share, factor, model in parts]
-        mixture = np.sum(weighted, axis=0)
+        mixture = sum(weighted[1:], weighted[0])
         return task.predictions(self.slope * task.outputs(mixture) + self.intercept)
 
 

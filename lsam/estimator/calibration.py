@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -30,11 +33,13 @@ class Calibration:
     ) -> Any:
         """`missing` is each row's share of missing cells, and `blind` a mask of row x feature."""
         weights = [np.interp(missing, self.missing_shares, one) for one in np.eye(len(self.missing_shares))]
-        if self.evidence:
-            share = np.minimum(blind @ self.evidence, 1)
-            weights = [part * weight for part in (1 - share, share) for weight in weights]
-        used = [(weight, blend) for weight, blend in zip(weights, self.blends, strict=True) if weight.any()]
-        return np.sum([weight * blend.predict(task, outputs).T for weight, blend in used], axis=0).T
+        share = np.minimum(blind @ np.array(self.evidence), 1) if self.evidence else 0.0
+        # There are no blends for a blind model where there is no evidence, and then no weight on them.
+        weighted = zip(product((1 - share, share), weights), self.blends, strict=False)
+        used = [
+            (weight * part, blend) for (part, weight), blend in weighted if np.any(part) and np.any(weight)
+        ]
+        return reduce(add, (blend.predict(task, outputs).T * weight for weight, blend in used)).T
 
 
 def missing_shares(table: Table, gap_rates: Sequence[float]) -> list[float]:

@@ -24,11 +24,10 @@ from lsam.data.sources import Source, load_dataset
 from lsam.errors import InputError
 from lsam.estimator.acquisition import Panels, column_gains, list_purchases, purchase_gains
 from lsam.estimator.drift import Drift
-from lsam.estimator.fitting import fit_predictor
 from lsam.estimator.labelled import positive_class
 from lsam.estimator.predictor import Predictor
 from lsam.estimator.reasons import find_reasons
-from lsam.estimator.saving import load_predictor, save_predictor
+from lsam.estimator.saving import save_predictor
 from lsam.files.frames import Frame
 from lsam.presets import Settings, resolve_settings
 from lsam.table import Table
@@ -95,6 +94,8 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
         seed = int(given if isinstance(given, Integral) else check_random_state(given).randint(2**31))
         declared = [] if self.categorical is None else np.array(self.categorical, object, ndmin=1).tolist()
         dataset = self._dataset(X, y, declared, sample_weight=sample_weight, groups=groups, times=times)
+        from lsam.estimator.fitting import fit_predictor  # Only a fit needs JAX.
+
         with progress_bar("Training", shown=bool(self.verbose)) as update:
             predictor = fit_predictor(
                 dataset, self.preset, self.settings, n_folds=self.n_folds, seed=seed, on_progress=update
@@ -127,6 +128,16 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
         else:
             drift.add(self._encode(X))
         return copy(self)._adopt(self._fitted.adapt(drift))
+
+    def blinded(self, columns: Sequence[str] | None = None) -> Self:
+        """A copy for which it means nothing whether these columns, by default all, were measured.
+
+        Use it where the model's own advice decides who is tested.
+        """
+        names = (
+            self._fitted.schema.features if columns is None else np.atleast_1d(columns).astype(str).tolist()
+        )
+        return copy(self)._adopt(self._fitted.blind_to(names))
 
     def measurement_gains(self, X: Any, costs: Any = None, panels: Panels | None = None) -> Any:
         """Row x column of X: the expected fall in loss from measuring each cell, over its cost.
@@ -175,6 +186,12 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
         """Write a folder that `lsam.load` and the command line can read."""
         save_predictor(self._fitted, path)
 
+    def export(self, path: str | Path) -> None:
+        """Write one ONNX file, which takes the raw columns by name and needs only onnxruntime."""
+        from lsam.estimator.export.model_file import export_onnx
+
+        export_onnx(self._fitted, path)
+
     @property
     def _fitted(self) -> Predictor:
         if not hasattr(self, "predictor_"):
@@ -190,17 +207,19 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
         return self._fitted.schema.encode(X, conventions=Conventions(ReadOptions(**stated)))
 
     def _like(self, X: Any, by_feature: np.ndarray, filler: float) -> Any:
-        """The features' figures in the places of X's columns: a frame if X is pandas', or else an array."""
-        frame = Frame(X)
+        """The features' figures in the places of X's columns: a frame if X is pandas', or else an array.
+
+        Rows that are dicts have no columns of their own, and get a frame of all the features.
+        """
+        import pandas as pd
+
+        if (frame := Frame(X)).lacks_key is not None:
+            return pd.DataFrame(by_feature, columns=list(self._fitted.schema.features))
         figures = np.full((frame.n_rows, frame.n_columns), filler)
         for index, position in enumerate(self._fitted.schema.positions(frame)):
             if position is not None:
                 figures[:, position] = by_feature[:, index]
-        if not hasattr(X, "iloc"):
-            return figures
-        import pandas as pd
-
-        return pd.DataFrame(figures, X.index, X.columns)
+        return pd.DataFrame(figures, X.index, X.columns) if hasattr(X, "iloc") else figures
 
     def _adopt(self, predictor: Predictor) -> Self:
         schema, ensemble = predictor.schema, predictor.ensemble
@@ -296,8 +315,6 @@ class LSAMRegressor(base.RegressorMixin, _LSAM):
         return self._fitted.intervals(table, self._fitted.ensemble.predict(table), coverage)
 
 
-def load(path: str | Path) -> LSAMClassifier | LSAMRegressor:
-    """Open a model that `save`, `lsam fit` or `lsam tune` wrote."""
-    predictor = load_predictor(path)
+def estimator_of(predictor: Predictor) -> LSAMClassifier | LSAMRegressor:
     kind = LSAMClassifier if predictor.ensemble.task.has_classes else LSAMRegressor
     return kind(**predictor.parameters)._adopt(predictor)

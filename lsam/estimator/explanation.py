@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lsam.errors import InputError
-from lsam.estimator.acquisition import Measurement, Panels, measurements, panel_columns
+from lsam.estimator.acquisition import Measurement, Panels, measurements, named_panels, panel_columns
 from lsam.estimator.ensemble import Query
 from lsam.estimator.labelled import encode_labelled, positive_class, predictor_of
 from lsam.estimator.notebook import ShownAsTables
@@ -83,7 +83,9 @@ def table_importance(
 ) -> Importance:
     schema, ensemble, names = predictor.schema, predictor.ensemble, predictor.schema.features
     sets = [(name, [at]) for at, name in enumerate(names)]
-    sets += [(name, list(panel_columns(schema, name, columns))) for name, columns in (panels or {}).items()]
+    sets += [
+        (name, list(panel_columns(schema, name, columns))) for name, columns in named_panels(panels).items()
+    ]
     missing, drop = table.missing_shares(0), ensemble.drop_probabilities(len(names))
     affordable = int(np.clip(WORK_CELLS // (len(sets) * len(names)), FEWEST_ROWS, MOST_ROWS))
     table = table.balanced_sample(max_rows or affordable)

@@ -15,7 +15,8 @@ from lsam.errors import DivergedError
 from lsam.estimator.blend import Blend
 from lsam.estimator.calibration import GAP_RATES, Calibration, missing_shares
 from lsam.estimator.conformal import Conformal
-from lsam.estimator.ensemble import Ensemble, Fitted
+from lsam.estimator.ensemble import Ensemble
+from lsam.estimator.members import Fitted
 from lsam.estimator.predictor import Predictor
 from lsam.estimator.value_fitting import fit_value_model
 from lsam.model.supervised import gap_evidence
@@ -129,7 +130,7 @@ def _train(
     ]
     predictions = task.bounded(blends[0].predict(task, [setting[None] for setting in outputs[0]]))
     scores = task.scorer(predictions, validation.y)(validation.weights)
-    ensemble = Ensemble(parts, task, replace(for_one, blends=sharpened), scores, backend=backend)
+    ensemble = Ensemble(parts, task, replace(for_one, blends=sharpened), scores)
     seen = [
         (spared, found) for (spared, reads_gaps), found in zip(patterns, outputs, strict=True) if reads_gaps
     ]

@@ -9,7 +9,6 @@ import numpy as np
 from lsam.model.network import Tree
 from lsam.model.pooling import CONTEXT_RANK, Pooling
 from lsam.model.transformer import Transformer
-from lsam.training.devices import stack
 
 NETWORKS: dict[str, Any] = {"default": Pooling, "paper": Transformer}  # Format 1 names a part's preset.
 
@@ -35,7 +34,9 @@ def from_version_1(saved: dict[str, Any], arrays: Tree) -> None:
             trees["weights"]["encoder"] |= {"context": zeros, "context_keys": zeros.mT}
             ones = np.ones(n_features, np.float32)
             trees["constants"] |= {"normalisation": ones[0], "flag_gain": ones, "has_gaps": 0 * ones}
-        trees["constants"] = stack([trees["constants"]] * n_members)
+        trees["constants"] = {
+            name: np.stack([array] * n_members) for name, array in trees["constants"].items()
+        }
     saved["schema"]["options"]["as_shown"] = False  # It learned from a workbook's 60% as 0.6.
     saved["blend"]["inverse_temperatures"] = saved["blend"].pop("sharpness")
     saved.update(link=saved["outcome"], missing_shares=[0.0], blends=[saved["blend"]], evidence=[], blind=[])

@@ -12,6 +12,7 @@ from lsam.estimator.conformal import Conformal, check_share
 from lsam.estimator.drift import Drift, MissingShift
 from lsam.estimator.ensemble import Ensemble
 from lsam.estimator.value_model import ValueModel
+from lsam.files.names import find_column
 from lsam.table import Table
 
 MIN_ADAPTING_ROWS = 20
@@ -49,16 +50,20 @@ class Predictor:
 
     def adapt(self, drift: Drift) -> Self:
         """A copy for which it does not count whether the features with a moved rate of gaps were measured."""
-        if not self.ensemble.adapts:
-            raise InputError(
-                "This model has the paper's network or is from lsam 0.2.0, and cannot adapt; fit it again."
-            )
         if drift.n_rows < MIN_ADAPTING_ROWS:
             raise InputError(
                 f"It takes {MIN_ADAPTING_ROWS} rows to tell rates of gaps, and there are {drift.n_rows}."
             )
-        moved = sorted(self.schema.features.index(shift.column) for shift in drift.moved_rates())
-        return replace(self, ensemble=replace(self.ensemble, blind=self.schema.owned_by(moved)))
+        return self.blind_to([shift.column for shift in drift.moved_rates()])
+
+    def blind_to(self, names: Sequence[str]) -> Self:
+        """A copy for which it does not count whether these features were measured."""
+        if not self.ensemble.adapts:
+            raise InputError(
+                "This model has the paper's network or is from lsam 0.2.0, and cannot adapt; fit it again."
+            )
+        places = [self.schema.features.index(find_column(self.schema.features, name, "")) for name in names]
+        return replace(self, ensemble=replace(self.ensemble, blind=self.schema.owned_by(places)))
 
     def harmful(self, shifts: list[MissingShift], unavailable: Iterable[int]) -> list[MissingShift]:
         """The shifts in features whose gaps the model may read meaning into."""

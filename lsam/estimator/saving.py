@@ -17,7 +17,8 @@ from lsam.errors import DamagedError, InputError
 from lsam.estimator.blend import Blend
 from lsam.estimator.calibration import Calibration
 from lsam.estimator.conformal import Conformal
-from lsam.estimator.ensemble import Ensemble, Fitted
+from lsam.estimator.ensemble import Ensemble
+from lsam.estimator.members import Fitted
 from lsam.estimator.migration import from_version_1, read_orbax
 from lsam.estimator.predictor import Predictor
 from lsam.estimator.value_model import ValueModel

@@ -90,7 +90,8 @@ def _edges(table: Table, index: int) -> np.ndarray:
 
 def _evidence(cells: Float[np.ndarray, "row feature bin"], outcomes: np.ndarray) -> np.ndarray:
     """By how many standard errors each feature tells of the outcome: alone, or beside any one other."""
-    alone = _dependence(np.tensordot(cells, outcomes, (0, 0))[:, None])
+    by_group = np.tensordot(cells, outcomes, (0, 0))
+    alone = np.maximum(_dependence(by_group[:, None]), _trend(by_group) - 0.3)  # Less for looking both ways.
     if not 1 < len(alone) <= MAX_FEATURES or (alone > SIGNIFICANT).all():
         return alone
     doubtful, groups = np.flatnonzero(alone <= SIGNIFICANT), outcomes.argmax(axis=1)
@@ -99,6 +100,15 @@ def _evidence(cells: Float[np.ndarray, "row feature bin"], outcomes: np.ndarray)
     beside = _dependence(counts.transpose(0, 2, 3, 1, 4)).max(axis=1)
     alone[doubtful] = np.maximum(alone[doubtful], beside - np.sqrt(2 * np.log(len(alone))) + 1)  # Less luck.
     return alone
+
+
+def _trend(counts: Float[np.ndarray, "feature bin group"]) -> Float[np.ndarray, " feature"]:
+    """The correlation of bin and group in standard errors, which finds a steady slope in far fewer rows."""
+    total = np.maximum(counts.sum(axis=(1, 2), keepdims=True), 1)
+    places = np.arange(N_BINS)[:, None], np.arange(counts.shape[2])
+    x, y = (place - (counts * place).sum(axis=(1, 2), keepdims=True) / total for place in places)
+    xy, xx, yy = ((counts * product).sum(axis=(1, 2)) for product in (x * y, x * x, y * y))
+    return np.abs(xy) * np.sqrt(total[:, 0, 0] / np.maximum(xx * yy, 1e-9))
 
 
 def _dependence(counts: Float[np.ndarray, "*batch stratum bin group"]) -> Float[np.ndarray, "*batch"]:

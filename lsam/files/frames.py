@@ -126,8 +126,6 @@ def _as_text(cells: Any) -> pa.Array:
 
 
 def _checked_array(X: Any) -> np.ndarray:
-    from sklearn.utils import check_array
-
     if isinstance(X, list | tuple) and any(map(np.ma.isMaskedArray, X)):
         X = np.ma.stack(X)
     if np.ma.isMaskedArray(X):
@@ -136,4 +134,9 @@ def _checked_array(X: Any) -> np.ndarray:
         )
         X = np.where(X.mask, gap, X.data)
     # Left to itself, NumPy turns the numbers of a list into text if one cell is text.
+    is_lists = isinstance(X, list | tuple) and all(type(row) in (list, tuple) for row in X)
+    if is_lists and (rows := np.array(X, object)).ndim == 2 and rows.size:
+        return rows
+    from sklearn.utils import check_array
+
     return check_array(X, dtype=object if isinstance(X, list | tuple) else None, ensure_all_finite=False)

@@ -5,12 +5,12 @@ quantiles. A category has one for each of its most frequent levels. Which is whi
 tables of about one width and all settings share a compiled program.
 """
 
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
+from lsam.model.scope import Scope
 from lsam.table import Table
 
 N_SLOTS = 16
@@ -39,7 +39,7 @@ def fit_basis(table: Table, n_padded: int, ramp_height: float, ramp_overlap: int
             _fit_number(present, ramp_height, ramp_overlap, slots)
             evenly = present[:: max(len(present) // 512, 1)]
             alone = {name: array[None] for name, array in slots.items()}
-            slots["offset"][:] = -expand(np, alone, evenly[None])[0].mean(axis=-1)
+            slots["offset"][:] = -expand(Scope({}), alone, evenly[None]).common[0].mean(axis=-1)
     return basis
 
 
@@ -84,11 +84,11 @@ def with_steps(basis: Basis, table: Table, cuts: dict[int, list[float]]) -> Basi
     return basis
 
 
-def expand(xp: ModuleType, basis: dict, values: Float[Any, "feature row"]) -> Float[Any, "feature slot row"]:
-    """Rows come last, where they fill a CPU's vector lanes. `xp` is NumPy or `jax.numpy`."""
-    at = {name: basis[name][:, :, None] for name in SLOT_FIELDS}
-    x = values[:, None, :]
-    ramps = xp.clip((x - at["low"]) * at["slope"], 0, 1)
-    line = x / xp.sqrt(1 + (x / CLIP) ** 2)
-    is_level = x == xp.arange(N_SLOTS, dtype=x.dtype)[:, None]
-    return at["offset"] + at["line"] * line + at["ramp"] * ramps + at["level"] * is_level
+def expand(nn: Scope, basis: dict, values: Float[Any, "feature row"]) -> Any:
+    """The functions, as feature x slot x row. Rows come last, where they fill a CPU's vector lanes."""
+    low, slope, ramp, offset = (basis[name][..., None] for name in ("low", "slope", "ramp", "offset"))
+    functions = nn.ops.ramps(values[:, None], low, slope, ramp, offset)
+    functions = nn.ops.add_term(
+        functions, basis["line"], lambda x, _: x / nn.xp.sqrt(1 + (x / CLIP) ** 2), values
+    )
+    return nn.ops.add_term(functions, basis["level"], lambda x, slot: x == slot, values)

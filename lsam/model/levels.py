@@ -4,13 +4,13 @@ A number counts too if it takes few distinct values and each is common, as tax b
 there, single values can matter in a way that no ramp resolves.
 """
 
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from lsam.model.basis import N_SLOTS
+from lsam.model.scope import Scope
 from lsam.table import Table
 
 MIN_VALUES, MAX_VALUES = 2 * N_SLOTS, 256
@@ -50,12 +50,12 @@ def fit_lookup(table: Table, n_wide: int, n_features: int) -> dict[str, np.ndarr
     return lookup
 
 
-def add_levels(xp: ModuleType, basis: Any, slots: Float[Any, "level slot"], lookup: dict, values: Any) -> Any:
+def add_levels(
+    nn: Scope, basis: Any, slots: Float[Any, "*member level slot"], lookup: dict, values: Any
+) -> Any:
     """Add each value's learned slots to `basis`, which is feature x slot x row."""
     features, cuts = lookup["wide"].argmax(axis=1), lookup["wide_cuts"]
-    wide, ranks = values[features], xp.zeros((len(features), values.shape[1]), xp.int32)
-    for half in reversed([2**bit for bit in range(MAX_VALUES.bit_length() - 1)]):  # A binary search.
-        ranks += half * (wide > xp.take_along_axis(cuts, ranks + half - 1, 1, mode="promise_in_bounds"))
-    codes = xp.where(xp.isinf(cuts[:, :1]), wide.astype(xp.int32), ranks)
-    found = slots.at[lookup["wide_starts"][:, None] + codes].get(mode="clip").mT
-    return basis.at[features].add(found * lookup["wide"].max(axis=1)[:, None, None], mode="promise_in_bounds")
+    wide = values[features]
+    codes = nn.xp.where(nn.xp.isinf(cuts[:, :1]), wide.astype("int32"), nn.ops.count_below(cuts, wide))
+    found = nn.ops.take_rows(slots, lookup["wide_starts"][:, None] + codes).mT
+    return nn.ops.add_to_features(basis, features, found * lookup["wide"].max(axis=1)[:, None, None])

@@ -52,6 +52,8 @@ class Network(ABC):
     """The forward pass of one member. Its fields fix the compiled program, and are saved as JSON."""
 
     name: ClassVar[str]
+    # Whether, outside JAX, it can run all members at once: its parameters then have a leading axis of them.
+    takes_members: ClassVar[bool] = False
 
     n_features: int = 0  # Rows are padded to this many features, and outputs cut down to the task's.
     n_outputs: int = 0

@@ -145,7 +145,7 @@ class PoolingConfig(dropout.DropoutConfig):
 @register_network
 @dataclass(frozen=True, kw_only=True)
 class Pooling(Network):
-    name = "pooling"
+    name, takes_members = "pooling", True
 
     d_hidden: int
     n_layers: int
@@ -161,29 +161,35 @@ class Pooling(Network):
         xp, values, observed = nn.xp, values.T, observed.T
         drop_logits = nn.param("drop_logits", (self.n_features,), "drop")
         if nn.key is None:  # The paper turns dropout off. We keep its expectation, which differs by feature.
-            shown, keep = observed, nn.ops.sigmoid(-drop_logits)[:, None]
-            flags = xp.atleast_2d(constants["flags"] * constants["is_feature"] * nn.reads_gaps).T
+            shown, keep = observed, nn.ops.sigmoid(-drop_logits)[..., None]
+            flags = (constants["flags"] * constants["is_feature"][None] * nn.reads_gaps).T
         else:  # Even a model that will ignore the flags trains with them, or its values would stand in.
             shown, keep = dropout.sample_pattern(nn, constants, drop_logits, observed)
             flags = constants["is_feature"][:, None]
-        kept, gaps = xp.where(shown, keep, 0), xp.where(shown, 0, keep) * flags
-        measured = xp.where(constants["has_gaps"][:, None], flags, 1)
-        subsets = None if subsets is None else subsets.T.astype(float)
+        kept, gaps = shown * keep, keep * (~shown * flags)
+        measured = xp.where(constants["has_gaps"][:, None] > 0, flags, 1)
+        subsets = None if subsets is None else subsets.T.astype("float32")
 
         encoder = nn.child("encoder")
-        basis = expand(xp, constants, values)
-        z, sparsity = self._pool(encoder, constants, basis, values, Pattern(kept, gaps, measured, subsets))
+        basis = expand(nn, constants, values)
+        z = self._pool(encoder, constants, basis, values, Pattern(kept, gaps, measured, subsets))
         hidden = nn.ops.silu(z)
         for index in range(self.n_layers):
             hidden = nn.ops.silu(encoder.dense(f"hidden{index}", hidden, self.d_hidden, 1))
+
+        outputs = nn.dense("head", hidden, self.n_outputs, 0.1)
+        if nn.key is None and not nn.is_declaring:
+            return Result(outputs.mT, z.mT)
 
         # A side task: recover the values that were hidden. They never become inputs.
         decoder = encoder.param("decoder", (self.n_features, len(hidden)), "embedding")
         errors = (nn.ops.matmul(decoder, hidden) - basis[:, 0]) ** 2
         errors *= xp.where(observed, nn.ops.stop_gradient(1 - kept), 0)
         penalty = constants["reconstruction"] * 5 * errors.mean(axis=1).sum() / constants["is_feature"].sum()
+        scale = encoder.param("scale", (self.n_features, N_SLOTS), "scale", mean=1)
+        penalty += constants["sparsity"] * xp.abs(scale).sum()
         penalty += PRIOR_STRENGTH * dropout.cross_entropy(nn, constants["drop_prior"], drop_logits).sum()
-        return Result(nn.dense("head", hidden, self.n_outputs, 0.1).T, z.T, penalty + sparsity)
+        return Result(outputs.T, z.T, penalty)
 
     def block_rows(self, backend: str, of_subsets: bool = False) -> int:
         """A subset costs a fraction of a row, and each block embeds its rows anew."""
@@ -191,48 +197,47 @@ class Pooling(Network):
         n_rows = min(n_rows, MAX_BLOCK_CELLS // self.n_features)
         return 4 * n_rows if of_subsets else n_rows
 
-    def _pool(
-        self, nn: Scope, constants: Tree, basis: Array, values: Array, pattern: Pattern
-    ) -> tuple[Array, Array]:
-        """The latent z, as d x row, and the penalty on the scales of the basis."""
+    def _pool(self, nn: Scope, constants: Tree, basis: Array, values: Array, pattern: Pattern) -> Array:
+        """The latent z, as d x row."""
         xp, ops, n_features, d_model = nn.xp, nn.ops, self.n_features, self.d_model
         (kept, gaps, measured, subsets), slots = pattern, (n_features, N_SLOTS)
         if subsets is not None:
             kept, gaps = kept * subsets, gaps * subsets
         if self.n_wide:
             slots_by_level = nn.param("levels", (self.n_wide_levels, N_SLOTS), "embedding")
-            basis = add_levels(xp, basis, slots_by_level, constants, values)
+            basis = add_levels(nn, basis, slots_by_level, constants, values)
         # Learned at a high rate beside decaying kernels, this picks the functions that matter.
         scale = nn.param("scale", slots, "scale", mean=1)
 
         def pool(index: int, weights: Array) -> Float[Array, "d row"]:
-            kernel = nn.param(f"values{index}", (d_model, scale.size), "embedding", 0.3, is_kernel=True)
-            kernel *= scale.ravel()
+            kernel = nn.param(
+                f"values{index}", (d_model, n_features * N_SLOTS), "embedding", 0.3, is_kernel=True
+            )
+            kernel = kernel * scale.reshape(*scale.shape[:-2], 1, -1)
             if subsets is not None:  # Each feature adds a term, so all subsets of the row take one product.
                 return ops.matmul((kernel * basis.ravel()).reshape(-1, *slots).sum(axis=2), weights)
-            weighted = ops.weigh(basis, weights).reshape(scale.size, -1)
-            return ops.matmul(kernel.astype(nn.dtype), weighted.astype(nn.dtype))
+            return ops.pool(kernel, basis, weights, nn.dtype)
 
         # One query for all rows: its product with the key projection is learned as one vector.
-        scores = xp.einsum("fs,fsr->fr", scale * nn.param("query", slots, "query"), basis)
-        scores = constants["attention"] * scores + nn.param("score", (n_features, 1), "query")
+        scores = ops.sum_slots(constants["attention"] * scale * nn.param("query", slots, "query"), basis)
         # Another comes from which values the row has, so that a feature can stand in for one that is gone.
         context = nn.param("context", (CONTEXT_RANK, n_features), "query", n_features**-0.5)
         context = ops.matmul(context, kept - USUAL_KEEP * constants["is_feature"][:, None])
         context_keys = nn.param("context_keys", (n_features, CONTEXT_RANK), "query")
-        scores += CONTEXT_GAIN * ops.matmul(context_keys, context)
-        weights = kept * ops.softplus(scores + UNIT_WEIGHT)
+        scores = scores + ops.matmul(CONTEXT_GAIN * context_keys, context)
+        weights = kept * ops.softplus(scores + (nn.param("score", (n_features, 1), "query") + UNIT_WEIGHT))
 
         presence = nn.param("presence", (d_model, 2 * n_features), "embedding")
-        flags = xp.concatenate([weights * measured, gaps]) * xp.tile(constants["flag_gain"], 2)[:, None]
+        presence = presence * xp.tile(constants["flag_gain"], 2)[..., None, :]
+        flags = xp.concatenate([weights * measured, gaps], axis=-2)
         # The 1 is attention paid to nothing, which lets a row with few features stay near the empty one.
-        share = (constants["is_feature"].sum() + 1) / (weights.sum(axis=0) + 1)
-        share **= constants["normalisation"]
-        share *= constants["gain"] * xp.maximum(kept.max(axis=0) > 0, constants["flags_alone"])
+        share = (constants["is_feature"].sum() + 1) / (weights.sum(axis=-2, keepdims=True) + 1)
+        is_informed = xp.maximum(kept.max(axis=-2, keepdims=True) > 0, constants["flags_alone"])
+        share = share ** constants["normalisation"] * constants["gain"] * is_informed
         z = share * (pool(0, weights) + ops.matmul(presence, flags)) + nn.param("empty", (d_model, 1), "bias")
 
         for index in range(1, self.n_rounds):
             # Now the query is the row's z, and each feature has a learned key.
             keys = nn.param(f"keys{index}", (n_features, d_model), "embedding", d_model**-0.5)
-            z += share * pool(index, weights * 2 * ops.sigmoid(ops.matmul(keys, ops.silu(z))))
-        return z, constants["sparsity"] * xp.abs(scale).sum()
+            z = z + share * pool(index, weights * 2 * ops.sigmoid(ops.matmul(keys, ops.silu(z))))
+        return z

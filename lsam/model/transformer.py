@@ -43,7 +43,7 @@ class Transformer(Network):
         xp, activation = nn.xp, getattr(nn.ops, self.activation)
         (n_rows, n_features), d = values.shape, self.d_model
         drop_logits, encoder = nn.param("drop_logits", (n_features,), "drop"), nn.child("encoder")
-        keep = observed.astype(float)
+        keep = observed.astype("float32")
         if nn.key is not None:
             keep *= dropout.sample_keep(
                 nn, drop_logits, nn.ops.uniform(nn.key, (n_features + 1, n_rows))[1:]
@@ -56,12 +56,11 @@ class Transformer(Network):
             x = (activation(x) if index else x) @ kernel
             x += encoder.param(f"embed{index}_bias", (n_features, 1, d), "bias")
         shifts = encoder.param("shifts", (2, d, 1), "head", 1)
-        squares = xp.where(observed.T[:, :, None], x**2, 0).mean() + (shifts**2).mean(axis=1).sum()
 
         memory = encoder.norm("embed_norm", x.T.reshape(d, -1)) + shifts[0]
         for index in range(self.n_layers):
             memory = _block(encoder.child(f"encoder{index}"), memory, memory, keep)
-        query = xp.broadcast_to(encoder.param("query", (d, 1), "head", 1), (d, n_rows))
+        query = encoder.param("query", (d, 1), "head", 1) + xp.zeros_like(keep.T[:1])
         for index in range(self.n_rounds):
             query = _block(encoder.child(f"decoder{index}"), query, memory, keep)
         hidden = z = encoder.norm("latent_norm", query) + shifts[1]
@@ -71,6 +70,9 @@ class Transformer(Network):
         outputs = (
             nn.sigmoid_head(hidden, HE) if self.sigmoid_head else nn.dense("head", hidden, self.n_outputs, HE)
         )
+        if nn.key is None:
+            return Result(outputs.T, z.T)
+        squares = xp.where(observed.T[:, :, None], x**2, 0).mean() + (shifts**2).mean(axis=1).sum()
         entropy = dropout.cross_entropy(nn, nn.ops.sigmoid(drop_logits), drop_logits).mean()
         return Result(outputs.T, z.T, self.embedding_penalty * squares - self.entropy_reward * entropy)
 

@@ -29,11 +29,11 @@ class Regression(Task):
         mean = np.average(table.y, weights=weights)
         return cls(np.array([mean]), float(np.average((table.y - mean) ** 2, weights=weights) ** 0.5) or 1.0)
 
-    def for_networks(self, table: Table) -> Self:
+    def for_networks(self, table: Table, may_log: bool) -> Self:
         if table.y.min() < 0:
             return self
         mean, skew = self.base[0], np.average(self.targets(table.y) ** 3, weights=table.row_weights)
-        if skew < LEAST_SKEW or self.spread < LEAST_GROWTH * mean:
+        if not may_log or skew < LEAST_SKEW or self.spread < LEAST_GROWTH * mean:
             return replace(self, is_positive=True)
         spread = float(min(self.spread, mean))
         return replace(self, is_positive=True, spread=spread, growth=float(spread / mean))

@@ -33,8 +33,8 @@ class Task(ABC):
     @abstractmethod
     def fit(cls, table: Table) -> Self: ...
 
-    def for_networks(self, table: Table) -> Self:
-        """The task with the link that suits a calibrated network on this table."""
+    def for_networks(self, table: Table, may_log: bool) -> Self:
+        """The task with the bounds, and if `may_log` the link, that suit a network on this table."""
         return self
 
     def loss_constants(self, n_outputs: int) -> np.ndarray:

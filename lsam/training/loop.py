@@ -12,8 +12,8 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
+from lsam.model.jax_scope import initial_params
 from lsam.model.network import NetworkConfig, Role, Tree
-from lsam.model.scope import initial_params
 from lsam.model.shapes import pad
 from lsam.table import Split, Table, pooled, validation_rows
 from lsam.tasks import Task, fit_task
@@ -50,7 +50,7 @@ class TrainingPlan:
         return replace(self, splits=splits, key=(self.key, last_step), last_step=last_step)
 
     def task(self, table: Table) -> Task:
-        return fit_task(table).for_networks(table) if self.training.calibrated else fit_task(table)
+        return fit_task(table).for_networks(table, may_log=self.training.calibrated)
 
     def program(self, table: Table, backend: str) -> Program:
         task, batch_size = fit_task(table.typical), self.training.batch(len(table), table.n_features)

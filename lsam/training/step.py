@@ -10,8 +10,9 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, UInt32
 
+from lsam.model.jax_scope import JaxScope, initializers
 from lsam.model.network import Initializer, Network, Role, Tree
-from lsam.model.scope import Scope, apply, initializers
+from lsam.model.scope import apply
 from lsam.tasks import Task
 from lsam.training.compiling import quick_jit
 from lsam.training.muon import scale_by_muon
@@ -81,7 +82,7 @@ class Batch(NamedTuple):
 
 
 def batch_loss(params: Tree, program: Program, member: Member, batch: Batch, key: Any) -> Array:
-    nn = Scope(params, key, program.dtype)
+    nn = JaxScope(params, key, program.dtype)
     result = apply(program.network, nn, member.constants, batch.values, batch.observed)
     losses = program.task.training_losses(
         result.outputs, batch.targets, member.loss_constants, program.one_vs_rest
@@ -145,6 +146,6 @@ def validation_outputs(network: Network, reads_gaps: Any, *arrays: Any) -> Float
     """Each member's outputs, from its parameters, constants, values and mask."""
 
     def one(params: Tree, *inputs: Any) -> Array:
-        return apply(network, Scope(params, reads_gaps=reads_gaps), *inputs).outputs
+        return apply(network, JaxScope(params, reads_gaps=reads_gaps), *inputs).outputs
 
     return jax.vmap(one)(*arrays)

@@ -89,3 +89,22 @@ def test_a_model_from_the_last_release_still_advises_from_reference_rows():
     assert explain_row(old, X[:1].assign(a=None, noise1=None), reference=X).measure_next[0].name == "a"
     with pytest.raises(InputError, match="fit it again"):
         old.measurement_gains(X)
+
+
+def test_a_blinded_model_is_not_moved_by_the_worthless_test_being_taken(model):
+    X = draw(300, 1)[0]
+    moves = [
+        np.abs(one.predict_proba(X.assign(noise=0.0)) - one.predict_proba(X.assign(noise=np.nan))).mean()
+        for one in (model, model.blinded(), model.blinded(["noise"]))
+    ]
+    assert moves[0] > 0.2 and max(moves[1:]) < 0.04
+
+
+def test_a_modest_linear_effect_on_a_number_is_not_taken_for_noise():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 4))
+    model = lsam.LSAMRegressor(settings=[{"steps": 100}]).fit(
+        X, X[:, 0] + 0.4 * X[:, 1] + rng.normal(size=600)
+    )
+    gains = model.measurement_gains(X * np.nan).mean(axis=0)
+    assert gains[0] > 2 * gains[1] > 0.1 > 10 * gains[2:].max()

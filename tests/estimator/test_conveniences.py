@@ -70,7 +70,8 @@ def test_dicts_are_rows_or_columns_and_a_key_that_is_left_out_is_not_available(m
     expected = model.predict_proba(pd.DataFrame([some]))
     np.testing.assert_allclose(model.predict_proba(some), expected, atol=1e-6)
     np.testing.assert_allclose(model.predict_proba([some, {"b": 2}])[:1], expected, atol=1e-6)
-    assert np.isnan(model.measurement_gains({"a": None, "site": "never seen"})).tolist() == [[False, True]]
+    gains = model.measurement_gains({"site": "never seen"}).iloc[0]
+    assert gains.idxmax() == "a" and gains.isna().tolist() == [False] * 4 + [True]
 
 
 def test_a_grid_search_changes_one_setting_and_a_fit_shows_its_progress(capsys):

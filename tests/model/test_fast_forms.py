@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import make_table, setting
 
-from lsam.model import ops
+from lsam.model import jax_ops as ops
 from lsam.model.basis import expand, fit_basis
-from lsam.model.scope import Scope, apply, initial_params
+from lsam.model.jax_scope import JaxScope, initial_params
+from lsam.model.scope import apply
 from lsam.model.shapes import round_up
 
 
@@ -25,7 +26,7 @@ def test_the_folded_network_equals_the_plain_one_in_outputs_and_gradients():
     def with_gradients(outputs):
         return jax.jit(jax.grad(lambda p: (jnp.sin(found := outputs(p)).sum(), found), has_aux=True))(params)
 
-    folded = with_gradients(lambda p: apply(network, Scope(p, key), *inputs).outputs)
+    folded = with_gradients(lambda p: apply(network, JaxScope(p, key), *inputs).outputs)
     plain = with_gradients(lambda p: plain_paper.outputs(p, *inputs, key))
     assert np.abs(plain[0]["drop_logits"]).max() > 1e-3
     for ours, theirs in zip(jax.tree.leaves(folded), jax.tree.leaves(plain), strict=True):

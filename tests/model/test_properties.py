@@ -9,7 +9,8 @@ from samples import make_table
 
 from lsam.estimator.ensemble import Query
 from lsam.estimator.fitting import fit_ensemble
-from lsam.model.scope import Scope, apply
+from lsam.model.jax_scope import JaxScope
+from lsam.model.scope import apply
 from lsam.model.shapes import pad
 from lsam.presets import make_setting
 
@@ -38,7 +39,7 @@ def member(ensemble):
     @jax.jit
     def run(values, observed):
         def total(params):
-            result = apply(part.network, Scope(params, jax.random.key(0)), constants, values, observed)
+            result = apply(part.network, JaxScope(params, jax.random.key(0)), constants, values, observed)
             return result.outputs[:, 0].sum() + result.penalty, result.outputs
 
         return jax.grad(total, has_aux=True)(params)

@@ -9,9 +9,9 @@ import pytest
 from samples import make_table, setting
 
 from lsam.estimator.fitting import fit_ensemble, make_plans
-from lsam.model import ops
+from lsam.model import jax_ops as ops
 from lsam.model.dropout import sample_pattern
-from lsam.model.scope import Scope
+from lsam.model.jax_scope import JaxScope
 from lsam.model.supervised import find_cuts
 from lsam.training.loop import Trainer
 from lsam.training.muon import orthogonaliser
@@ -49,7 +49,7 @@ def test_extra_gaps_and_thinning_take_their_shares_of_rows():
         {"extra_gaps": 0.3, "thinning": 0.1, "gap_skew": 1.0, "lone_gaps": np.zeros(200)},
         np.ones((200, 4000), bool),
     )
-    shown, keep = sample_pattern(Scope({}, jax.random.key(0)), constants, np.full(200, -30.0), observed)
+    shown, keep = sample_pattern(JaxScope({}, jax.random.key(0)), constants, np.full(200, -30.0), observed)
     gapped, thinned = ~np.all(shown, axis=0), np.any(keep == 0, axis=0)
     assert (gapped.mean(), thinned.mean()) == pytest.approx((0.3, 0.1), abs=0.02) and not (
         gapped & thinned

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lsam.model.scope import Scope, apply, initial_params
+from lsam.model.jax_scope import JaxScope, initial_params
+from lsam.model.scope import apply
 from lsam.paper import spiral
 from lsam.storage import Store
 from lsam.study.records import Records
@@ -39,7 +40,7 @@ def test_the_spiral_has_two_arms_noise_and_a_signal_with_nested_gaps():
 def test_a_subset_of_the_ensemble_trains_on_whole_rows_only_and_sees_no_other_feature():
     table = spiral.make_spirals([0], 0.5).take(slice(32))
     network = (config := ENSEMBLE.setting.network).build(table, 2)
-    nn = Scope(initial_params(config, network, {}, np.random.default_rng(0)), jax.random.key(0))
+    nn = JaxScope(initial_params(config, network, {}, np.random.default_rng(0)), jax.random.key(0))
     run = jax.jit(lambda values: apply(network, nn, {}, values, table.observed))
     result = run(table.values)
     np.testing.assert_allclose(result.shares, np.repeat([[True] * 32, table.observed[:, 3]], 8, axis=0) / 16)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from samples import make_table, setting
 
-from lsam.estimator.ensemble import Query
+from lsam.estimator.ensemble import GPU_ROWS, Query
 from lsam.estimator.fitting import fit_ensemble, make_plans
 from lsam.training.loop import Trainer
 
@@ -33,7 +33,8 @@ def test_a_gpus_larger_blocks_give_the_same_predictions(table):
     on_cpu = fit_ensemble(table, [setting(steps=60, n_rounds=2)], seed=0, n_folds=2)
     on_gpu, subsets = replace(on_cpu, backend="gpu"), np.random.default_rng(0).random((2000, 5)) < 0.6
     assert on_gpu.leader.network.block_rows("gpu") > len(table) > on_gpu.leader.network.block_rows("cpu")
-    np.testing.assert_allclose(on_gpu.predict(table), on_cpu.predict(table), atol=1e-5)
+    many = make_table(GPU_ROWS)
+    np.testing.assert_allclose(on_gpu.predict(many), on_cpu.predict(many), atol=1e-5)
     expected, found = (
         list(model.predict_subsets(table.take(slice(9)), (Query(row, subsets) for row in range(9))))
         for model in (on_cpu, on_gpu)

@@ -1,5 +1,6 @@
-"""The JAX operations that networks use beside `jax.numpy`, in the forms that XLA runs fastest."""
+"""The operations of `NumpyOps` and those that only training needs, in the forms that XLA runs fastest."""
 
+from collections.abc import Callable
 from functools import partial, reduce
 
 import jax
@@ -89,3 +90,37 @@ def _weigh_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array,
 
 
 weigh.defvjp(lambda basis, weights: (basis * weights[:, None], (basis, weights)), _weigh_backward)
+
+
+def pool(kernel: Array, basis: Array, weights: Array, dtype: str) -> Float[Array, "d row"]:
+    return matmul(kernel.astype(dtype), weigh(basis, weights).reshape(kernel.shape[1], -1).astype(dtype))
+
+
+def sum_slots(coefficients: Array, basis: Array) -> Float[Array, "feature row"]:
+    return jnp.einsum("fs,fsr->fr", coefficients, basis)
+
+
+def add_term(
+    basis: Array, coefficients: Array, term: Callable[[Array, Array], Array], values: Array
+) -> Array:
+    slots = jnp.arange(basis.shape[1], dtype=values.dtype)[:, None]
+    return basis + coefficients[:, :, None] * term(values[:, None], slots)
+
+
+def count_below(cuts: Array, values: Array) -> Array:
+    ranks = jnp.zeros(values.shape, jnp.int32)
+    for half in reversed([2**bit for bit in range(cuts.shape[1].bit_length() - 1)]):  # A binary search.
+        ranks += half * (values > jnp.take_along_axis(cuts, ranks + half - 1, 1, mode="promise_in_bounds"))
+    return ranks
+
+
+def take_rows(table: Array, rows: Array) -> Array:
+    return table.at[rows].get(mode="clip")
+
+
+def add_to_features(basis: Array, features: Array, added: Array) -> Array:
+    return basis.at[features].add(added, mode="promise_in_bounds")
+
+
+def ramps(x: Array, low: Array, slope: Array, height: Array, offset: Array) -> Array:
+    return offset + height * jnp.clip((x - low) * slope, 0, 1)
