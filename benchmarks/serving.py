@@ -23,10 +23,10 @@ from cases import Case, add_case_options, load_cases
 import lsam
 
 # Each prints the seconds that its first 500 rows took, and its peak memory in MB.
-FIRST = """import sys, time, numpy, {0}
-model, rows = {1}, numpy.load(sys.argv[1] + "/rows.npy", allow_pickle=True)
-start = time.perf_counter(); model.{2}(rows)
-print(time.perf_counter() - start, int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024)"""
+FIRST = """import re, sys, time, pandas, {0}
+model, rows = {1}, pandas.read_pickle(sys.argv[1] + "/rows.pickle")
+start = time.perf_counter(); model.{2}(rows); seconds = time.perf_counter() - start
+print(seconds, int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024)"""
 OURS = FIRST.format("lsam", "lsam.load(sys.argv[1] + '/model')", "predict_proba")
 THEIRS = FIRST.format("lightgbm", "lightgbm.Booster(model_file=sys.argv[1] + '/trees.txt')", "predict")
 
@@ -38,9 +38,9 @@ def seconds(function: Callable[[], object], repeats: int = 1) -> float:
     return (time.perf_counter() - start) / repeats
 
 
-def new_process(script: str, folder: Path, rows: np.ndarray) -> list[float]:
+def new_process(script: str, folder: Path, rows: pd.DataFrame) -> list[float]:
     """The medians of five runs: all its seconds, those of the prediction, and its MB."""
-    np.save(folder / "rows.npy", rows)
+    rows.to_pickle(folder / "rows.pickle")
     runs = []
     for _ in range(5):
         start = time.perf_counter()
@@ -77,7 +77,7 @@ def measure(case: Case, folder: Path, is_wide: bool) -> dict[str, float]:
 
     (whole, first, memory), (their_whole, *_) = (
         new_process(script, folder, rows)
-        for script, rows in ((OURS, many[:500].to_numpy()), (THEIRS, codes[:500]))
+        for script, rows in ((OURS, many[:500]), (THEIRS, pd.DataFrame(codes[:500])))
     )
     bulk, their_bulk = (
         seconds(lambda: ours.predict_proba(many)),

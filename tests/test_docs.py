@@ -33,6 +33,8 @@ def test_the_commands_run():
     for line in "".join(blocks("README.md", "console")).splitlines():
         assert main(shlex.split(line.removeprefix("$ lsam "))) == 0
     assert len(pd.read_csv("risks.csv")) == 400
+    exec("".join(blocks("docs/serving.md", "python")), names := {})
+    assert 0 < names["risks"][1] < 0.5
 
 
 def test_the_python_runs():

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 Array = np.ndarray
 Term = Callable[[Array, Array], Array]
-CACHED_ELEMENTS = 2**16  # Of one member's weighted basis, which then stays in a core's cache.
+CACHED_ELEMENTS = 2**17  # Of one member's weighted basis, which then stays in a core's cache.
 
 
 class Basis(NamedTuple):
@@ -42,8 +42,10 @@ class NumpyOps:
         return 0.5 + 0.5 * np.tanh(0.5 * x)
 
     def silu(self, x: Array) -> Array:
-        half = 0.5 * x
-        return half + half * np.tanh(half)
+        found = np.tanh(half := 0.5 * x)
+        found += 1
+        found *= half
+        return found
 
     def selu(self, x: Array) -> Array:
         return 1.0507009873554805 * (np.maximum(x, 0) + 1.6732632423543772 * (np.exp(np.minimum(x, 0)) - 1))
@@ -52,7 +54,11 @@ class NumpyOps:
         return 0.5 * x * (1 + np.tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)))
 
     def softplus(self, x: Array) -> Array:
-        return np.maximum(np.log(1 + np.exp(np.minimum(x, 30))), x)
+        found = np.minimum(x, 30)
+        found = np.exp(found, out=found)
+        found += 1
+        found = np.log(found, out=found)
+        return np.maximum(found, x, out=found)
 
     def ramps(self, x: Float[Array, "feature 1 row"], *coefficients: Array) -> Basis:
         """`coefficients` are the low end, slope, height and offset of each ramp, as feature x slot x 1."""
