@@ -16,11 +16,12 @@ from jaxtyping import Bool, Float
 from lsam.estimator.calibration import Calibration
 from lsam.estimator.members import Fitted
 from lsam.model.scope import Scope
-from lsam.model.shapes import pad
+from lsam.model.shapes import pad, round_up
 from lsam.table import Table
 from lsam.tasks import Task
 
 SUBSETS_A_ROW = 128
+TILE_ROWS = 16  # BLAS rounds a ragged edge differently, and a row's place would show in its last digits.
 GPU_DEVICES = Path("/dev/nvidiactl"), Path("/dev/dxg"), Path("/dev/kfd")  # NVIDIA's, under WSL, and AMD's.
 GPU_ROWS = 2048  # For fewer, a GPU's start and its compile would take longer than NumPy does.
 
@@ -117,11 +118,11 @@ class Ensemble:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def _blocks(self, table: Table, backend: str) -> Iterator[list[np.ndarray]]:
-        """Values, masks and `reads_gaps`, of one row at least. A GPU's all have one size, to compile once."""
+        """Values, masks and `reads_gaps`, padded. A GPU's all have one size, to compile once."""
         size = min(part.network.block_rows(backend) for part in self.parts)
         for start in range(0, max(len(table), 1), size):
             rows = table.take(slice(start, start + size))
-            n_rows = size if backend == "gpu" else max(len(rows), 1)
+            n_rows = size if backend == "gpu" else round_up(max(len(rows), 1), TILE_ROWS)
             yield [pad(array, n_rows, 0) for array in (rows.values, rows.observed, self.reads_gaps(rows))]
 
     def _predict_compiled(

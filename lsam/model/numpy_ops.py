@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 Array = np.ndarray
 Term = Callable[[Array, Array], Array]
-CACHED_ELEMENTS = 2**17  # Of one member's weighted basis, which then stays in a core's cache.
+CACHED_FEATURES = 16  # Weighted at a time, so that the product reads them from a core's cache.
 
 
 class Basis(NamedTuple):
@@ -131,7 +131,7 @@ class NumpyOps:
     def pool_common(self, kernel: Array, common: Array, weights: Float[Array, "member feature row"]) -> Array:
         n_features, n_slots, n_rows = common.shape
         pooled = np.zeros((*kernel.shape[:2], n_rows), np.float32)
-        step = max(CACHED_ELEMENTS // n_slots // n_rows, 1)
+        step = CACHED_FEATURES
         for start in range(0, n_features, step):
             some, columns = slice(start, start + step), slice(start * n_slots, (start + step) * n_slots)
             for member, total in enumerate(pooled):

@@ -194,7 +194,7 @@ class Pooling(Network):
     def block_rows(self, backend: str, of_subsets: bool = False) -> int:
         """A subset costs a fraction of a row, and each block embeds its rows anew."""
         n_rows = max(BLOCK_ROWS, GPU_BLOCK_CELLS // self.n_features) if backend == "gpu" else BLOCK_ROWS
-        n_rows = min(n_rows, MAX_BLOCK_CELLS // self.n_features)
+        n_rows = min(n_rows, MAX_BLOCK_CELLS // self.n_features // 16 * 16)
         return 4 * n_rows if of_subsets else n_rows
 
     def _pool(self, nn: Scope, constants: Tree, basis: Array, values: Array, pattern: Pattern) -> Array:

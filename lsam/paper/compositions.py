@@ -45,10 +45,11 @@ class Compositions(Network):
 
         hidden = ops.relu(nn.dense("hidden", latents.swapaxes(0, 1).reshape(d, -1), D_HIDDEN, HE))
         outputs = nn.sigmoid_head(hidden, HE).T.reshape(len(holds), n_rows, 2)
-        shares = ops.softmax(nn.param("subset_logits", (len(holds), 1), "bias"), axis=0)
+        subset_logits = nn.param("subset_logits", (len(holds), 1), "bias")
         largest, rows = observed @ bits, xp.arange(n_rows)
         z = latents[largest, :, rows]
         if nn.key is None:
             return Result(outputs[largest, rows], z)
+        shares = ops.softmax(subset_logits, axis=0)
         penalty = NORM_PENALTY * xp.sqrt(sum((param**2).sum() for param in nn.params.values()))
         return Result(outputs, z, penalty, shares * (~holds[:, None] | observed).all(axis=2))

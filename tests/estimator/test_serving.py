@@ -138,7 +138,8 @@ def test_a_model_serves_without_jax_after_a_fork_from_threads_and_with_no_home(s
         assert list(concurrent.futures.ThreadPoolExecutor(4).map(risk, range(8))) == expected
         assert model.predict({"a": 3})[0] == "yes" and not {"jax", "sklearn", "scipy"} & set(sys.modules)
         others = [lsam.load(sys.argv[1]) for _ in range(3)]
-        assert isinstance(model, lsam.LSAMClassifier) and type(copy.deepcopy(others[0])) is lsam.LSAMClassifier
+        assert isinstance(model, lsam.LSAMClassifier)
+        assert type(copy.deepcopy(others[0])) is lsam.LSAMClassifier
         assert repr(others[1]) == repr(model) and others[2].n_features_in_ == 5
         assert model.measurement_gains({"b": 0})["a"][0] > 0.1 and model.predict_set({"a": 3}).any()
         assert risk(1) == expected[1] and "jax" not in sys.modules"""

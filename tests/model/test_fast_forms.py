@@ -12,7 +12,7 @@ from samples import make_table, setting
 from lsam.model import jax_ops as ops
 from lsam.model.basis import expand, fit_basis
 from lsam.model.jax_scope import JaxScope, initial_params
-from lsam.model.scope import apply
+from lsam.model.scope import Scope, apply
 from lsam.model.shapes import round_up
 
 
@@ -42,7 +42,7 @@ def test_softplus_equals_jaxs_with_its_gradient():
 
 def test_basis_functions_are_centred_and_ignore_gaps():
     table = make_table(400)
-    functions = expand(np, fit_basis(table, 5, 0.9, 0), table.values.T)
+    functions = expand(Scope({}), fit_basis(table, 5, 0.9, 0), table.values.T).common
     for slots, observed in zip(functions, table.observed.T, strict=True):
         np.testing.assert_allclose(slots[:, observed].mean(axis=1), 0, atol=1e-4)
         assert slots[:, observed].std(axis=1).max() > 0.5
