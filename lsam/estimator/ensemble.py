@@ -16,12 +16,13 @@ from jaxtyping import Bool, Float
 from lsam.estimator.calibration import Calibration
 from lsam.estimator.members import Fitted
 from lsam.model.scope import Scope
-from lsam.model.shapes import pad, round_up
+from lsam.model.shapes import pad
 from lsam.table import Table
 from lsam.tasks import Task
 
 SUBSETS_A_ROW = 128
-TILE_ROWS = 16  # BLAS rounds a ragged edge differently, and a row's place would show in its last digits.
+# BLAS rounds by a row's place, which shows in float32's last digit. So few rows can afford float64.
+EXACT_ROWS = 32
 GPU_DEVICES = Path("/dev/nvidiactl"), Path("/dev/dxg"), Path("/dev/kfd")  # NVIDIA's, under WSL, and AMD's.
 GPU_ROWS = 2048  # For fewer, a GPU's start and its compile would take longer than NumPy does.
 
@@ -83,9 +84,8 @@ class Ensemble:
 
     def latent(self, table: Table) -> Float[np.ndarray, "row d"]:
         """The z of one member: those of different members lie in unrelated spaces."""
-        return np.concatenate([self.leader.run("z", *block)[0] for block in self._blocks(table, "cpu")])[
-            : len(table)
-        ]
+        blocks = [self.leader.run("z", *block)[0] for block in self._blocks(table, "cpu")]
+        return np.concatenate(blocks, dtype=np.float32)[: len(table)]
 
     @property
     def leader(self) -> Fitted:
@@ -122,8 +122,9 @@ class Ensemble:
         size = min(part.network.block_rows(backend) for part in self.parts)
         for start in range(0, max(len(table), 1), size):
             rows = table.take(slice(start, start + size))
-            n_rows = size if backend == "gpu" else round_up(max(len(rows), 1), TILE_ROWS)
-            yield [pad(array, n_rows, 0) for array in (rows.values, rows.observed, self.reads_gaps(rows))]
+            n_rows = size if backend == "gpu" else max(len(rows), 1)
+            values = rows.values.astype(float) if len(table) <= EXACT_ROWS else rows.values
+            yield [pad(array, n_rows, 0) for array in (values, rows.observed, self.reads_gaps(rows))]
 
     def _predict_compiled(
         self,

@@ -130,7 +130,7 @@ class NumpyOps:
 
     def pool_common(self, kernel: Array, common: Array, weights: Float[Array, "member feature row"]) -> Array:
         n_features, n_slots, n_rows = common.shape
-        pooled = np.zeros((*kernel.shape[:2], n_rows), np.float32)
+        pooled = np.zeros((*kernel.shape[:2], n_rows), common.dtype)
         step = CACHED_FEATURES
         for start in range(0, n_features, step):
             some, columns = slice(start, start + step), slice(start * n_slots, (start + step) * n_slots)

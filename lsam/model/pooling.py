@@ -166,7 +166,7 @@ class Pooling(Network):
         else:  # Even a model that will ignore the flags trains with them, or its values would stand in.
             shown, keep = dropout.sample_pattern(nn, constants, drop_logits, observed)
             flags = constants["is_feature"][:, None]
-        kept, gaps = shown * keep, keep * (~shown * flags)
+        kept, gaps = shown.astype(values.dtype) * keep, keep * (~shown * flags)
         measured = xp.where(constants["has_gaps"][:, None] > 0, flags, 1)
         subsets = None if subsets is None else subsets.T.astype("float32")
 
@@ -194,7 +194,7 @@ class Pooling(Network):
     def block_rows(self, backend: str, of_subsets: bool = False) -> int:
         """A subset costs a fraction of a row, and each block embeds its rows anew."""
         n_rows = max(BLOCK_ROWS, GPU_BLOCK_CELLS // self.n_features) if backend == "gpu" else BLOCK_ROWS
-        n_rows = min(n_rows, MAX_BLOCK_CELLS // self.n_features // 16 * 16)
+        n_rows = min(n_rows, MAX_BLOCK_CELLS // self.n_features)
         return 4 * n_rows if of_subsets else n_rows
 
     def _pool(self, nn: Scope, constants: Tree, basis: Array, values: Array, pattern: Pattern) -> Array:

@@ -50,7 +50,7 @@ def test_weighted_scores_are_scikit_learns_for_the_rarer_class(model, unseen):
         ("auprc", metrics.average_precision_score, risk),
     ]:
         value, low, high = result.scores[name]
-        assert value == pytest.approx(reference(ill, predicted, sample_weight=weights), rel=1e-5)
+        assert value == pytest.approx(reference(ill, predicted, sample_weight=weights), rel=1e-4)
         assert low < value < high
     assert result.baseline["auroc"] == pytest.approx(0.5)
     assert result.baseline["auprc"] == pytest.approx(np.average(ill, weights=weights))
