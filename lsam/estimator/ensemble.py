@@ -21,8 +21,8 @@ from lsam.table import Table
 from lsam.tasks import Task
 
 SUBSETS_A_ROW = 128
-# BLAS rounds by a row's place, which shows in float32's last digit. So few rows can afford float64.
-EXACT_ROWS = 32
+# BLAS rounds by a row's place, which shows in float32's last digit. A small table can afford float64.
+EXACT_ROWS, EXACT_FEATURES = 32, 32
 GPU_DEVICES = Path("/dev/nvidiactl"), Path("/dev/dxg"), Path("/dev/kfd")  # NVIDIA's, under WSL, and AMD's.
 GPU_ROWS = 2048  # For fewer, a GPU's start and its compile would take longer than NumPy does.
 
@@ -120,10 +120,11 @@ class Ensemble:
     def _blocks(self, table: Table, backend: str) -> Iterator[list[np.ndarray]]:
         """Values, masks and `reads_gaps`, padded. A GPU's all have one size, to compile once."""
         size = min(part.network.block_rows(backend) for part in self.parts)
+        is_small = len(table) <= EXACT_ROWS and table.n_features <= EXACT_FEATURES
         for start in range(0, max(len(table), 1), size):
             rows = table.take(slice(start, start + size))
             n_rows = size if backend == "gpu" else max(len(rows), 1)
-            values = rows.values.astype(float) if len(table) <= EXACT_ROWS else rows.values
+            values = rows.values.astype(float) if is_small else rows.values
             yield [pad(array, n_rows, 0) for array in (values, rows.observed, self.reads_gaps(rows))]
 
     def _predict_compiled(

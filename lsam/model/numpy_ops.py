@@ -54,6 +54,7 @@ class NumpyOps:
         return 0.5 * x * (1 + np.tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)))
 
     def softplus(self, x: Array) -> Array:
+        x = x.astype(np.float32, copy=False)  # The paper's network has learned how small weights round.
         found = np.minimum(x, 30)
         found = np.exp(found, out=found)
         found += 1

@@ -138,7 +138,7 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
     def mT(self) -> Traced:
         return self.swapaxes(-1, -2)
 
-    def astype(self, dtype: Any) -> Traced:
+    def astype(self, dtype: Any, copy: bool = True) -> Traced:
         if np.dtype(dtype) == self.dtype:
             return self
         return self.graph.node("Cast", [self], self.example.astype(dtype), to=onnx_type(dtype))
