@@ -16,6 +16,7 @@ from lsam.errors import StorageError
 from lsam.presets import SETTINGS_FILE
 from lsam.study import tables
 from lsam.study.file import read_study
+from lsam.study.frames import check_trials_file, store_trials
 from lsam.study.grid import plan_grid
 from lsam.study.outline import get_outline
 from lsam.study.plan import Plan
@@ -36,6 +37,7 @@ def grid(args: argparse.Namespace) -> int:
         study, absent = tables.from_folder(study, Path(args.tables).expanduser())
     records = open_folder(args.out, (RESULTS_FILE,))
     check_results_file(records)
+    check_trials_file(records)
     plan = plan_grid(study, path.parent, absent, records.store)
     if args.only or absent:
         plan.about["partial"] = True
@@ -45,6 +47,7 @@ def grid(args: argparse.Namespace) -> int:
     stored = {cell["name"] for cell in (get_outline(records) or {}).get("cells", ())}
     if stored.issuperset(refit.name for refit in plan.refits):  # If not, Ctrl-C came before this study began.
         n_cells = len(store_results(records).cells)
+        store_trials(records)
         for table in mean_scores(Scores.of(results.cells, results.outline)) if results.cells else ():
             print_table(table.title, table.header, table.rows)
         seconds = time.time() - started
@@ -54,10 +57,13 @@ def grid(args: argparse.Namespace) -> int:
 
 def tune(args: argparse.Namespace) -> int:
     started, records = time.time(), open_folder(args.out, (MODEL, SETTINGS_FILE))
+    check_trials_file(records)
     plan = plan_tune(source_from(args), args.preset, args.trials, args.seed, records.store)
     if args.dry_run:
         return _estimate(plan)
     results, code = _run(plan, records, args, started)
+    if get_outline(records) == results.outline:
+        store_trials(records)
     for model in results.cells:
         rows = [(label, number(model[name])) for name, label in SCORE_NAMES.items() if name in model]
         title = "On rows held out in turn (they chose the settings too, so these flatter)"
@@ -82,6 +88,8 @@ def _run(plan: Plan, records: Records, args: argparse.Namespace, started: float)
 def _conclude(plan: Plan, results: Results, records: Records, code: int) -> int:
     if code == UNFINISHED:
         print_failures(status(records, results)["failures"], sys.stderr)
+    if results.about_defaults:
+        print(results.about_defaults, file=sys.stderr)
     if not results.n_missing:
         return 0
     n_failed = len(results.failures)

@@ -10,7 +10,6 @@ from collections.abc import Callable
 
 from lsam import storage
 from lsam.errors import InputError
-from lsam.methods.registry import get_method
 from lsam.storage import Store
 from lsam.study.agenda import Agenda
 from lsam.study.outline import put_outline
@@ -64,7 +63,7 @@ def run_plan(plan: Plan, records: Records, args: argparse.Namespace, started: fl
 
         accelerated = resources.choose_resources(
             args.cpus_per_trial,
-            args.gpus_per_trial if any(get_method(fit.method).accelerated for fit in learners) else 0,
+            args.gpus_per_trial if any(fit.accelerated for fit in learners) else 0,
             is_small=all(fit.size.n_rows * fit.size.n_features < SMALL_TABLE_CELLS for fit in learners),
             wait=args.wait_for_nodes,
         )

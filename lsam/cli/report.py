@@ -31,6 +31,7 @@ def report(args: argparse.Namespace) -> None:
         scores, tables = Scores.of(results.cells, results.outline), results.outline.get("tables")
         n_cells = len(results.outline["cells"])
         notes = [f"{results.n_missing:,} of {n_cells:,} cells are missing."] * bool(results.n_missing)
+        notes += filter(None, [results.about_defaults])
     check_report(out, NAME)
     published = args.published and Scores.read(args.published)
 

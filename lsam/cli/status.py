@@ -12,8 +12,9 @@ from lsam.storage import Store
 from lsam.study.records import Records
 from lsam.study.results import Results, read_trials
 from lsam.study.results import status as summarise
+from lsam.terminal import printable
 
-MAX_ROWS = 40
+MAX_ROWS, MAX_TRACEBACKS = 40, 3
 
 
 def status(args: argparse.Namespace) -> None:
@@ -33,11 +34,23 @@ def status(args: argparse.Namespace) -> None:
     for search in state["searches"]:
         n_ended = sum(n for name, n in search["trials"].items() if name not in ("running", "waiting"))
         best = (search["best"]["number"], f"{search['best']['loss']:.4f}") if search["best"] else ("", "")
-        rows.append((_name(search), f"{n_ended:,}", *best))
+        winner = search["winner"] or {"trials": (), "kept_defaults": False}
+        chosen = "the defaults" if winner["kept_defaults"] else ", ".join(map(str, winner["trials"]))
+        rows.append((_name(search), f"{n_ended:,}", *best, chosen))
     if rows:
         title = "Searches" + f" (the first {MAX_ROWS}; --json has all)" * (len(rows) > MAX_ROWS)
-        print_table(title, ["search", "trials ended", "best trial", "its held-out loss"], rows[:MAX_ROWS])
+        print_table(
+            title, ["search", "trials ended", "best trial", "its validation loss", "chosen"], rows[:MAX_ROWS]
+        )
     print_failures(state["failures"])
+    traced = {failure["traceback"]: failure for failure in state["failures"] if failure.get("traceback")}
+    for text, failure in list(traced.items())[:MAX_TRACEBACKS]:
+        print(printable(f"{_name(failure)}, on {failure['node']}:"))
+        print(
+            *(" " * (len(line) - len(line.lstrip())) + printable(line) for line in text.splitlines()),
+            "",
+            sep="\n",
+        )
 
 
 def print_failures(failures: list[dict[str, Any]], file: TextIO | None = None) -> None:

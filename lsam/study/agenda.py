@@ -6,11 +6,11 @@ waits, so refits of one table run beside the trials of another.
 
 from collections import defaultdict, deque
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 from lsam.errors import StorageError
 from lsam.methods.registry import get_method
-from lsam.study.events import Event, Failed, Finished, Halted, Paused
+from lsam.study.events import FAILURE_FIELDS, Event, Failed, Finished, Halted, Paused
 from lsam.study.folds import Fold
 from lsam.study.jobs import Choose, Job, Prepare, Trial, checkpoint_prefix
 from lsam.study.plan import Plan, Refit, SearchPlan
@@ -18,7 +18,9 @@ from lsam.study.records import Record, Records
 from lsam.study.search import Search
 from lsam.training import checkpoints
 
-Waiter = Callable[[str | None], None]  # Called when an awaited job ends, with its error or None.
+Waiter = Callable[
+    [Record | None], None
+]  # Called when an awaited job ends, with its `Failed.failure` or None.
 
 
 class Agenda:
@@ -33,6 +35,7 @@ class Agenda:
         self._waiters: dict[str, list[Waiter]] = defaultdict(list)
         self._stored = records.get_cells(refit.name for refit in plan.refits)
         self._winners = records.get_many(search.winner for search in plan.searches.values())
+        self._fit_keys: dict[str, str] = {}  # By the name of each cell that is under way.
         self._failures = set(records.sizes("failures"))
         self._prepared = {f"folds/{name[:-5]}" for name in records.store.sizes("folds", recursive=False)}
 
@@ -49,6 +52,12 @@ class Agenda:
     @property
     def finished(self) -> bool:
         return not (self.n_refits_left or self._undecided)
+
+    @cached_property
+    def _earlier_fits(self) -> dict[str, Record]:
+        """The stored cells of any version of the study, by their `Refit.fit_key`."""
+        names = [name.removesuffix(".json") for name in self.records.sizes("cells") if name.endswith(".json")]
+        return {cell["fit"]: cell for cell in self.records.get_cells(names).values() if "fit" in cell}
 
     def next_job(self, accelerated: bool, n_workers: int) -> Job | None:
         """A job that can start. Trials rotate over `n_workers` searches, so proposals see fresh results."""
@@ -78,8 +87,8 @@ class Agenda:
                 self._choose_if_over(self._searches[name])
             case Finished(record):
                 self._settle(job.name, record and record | event.cost, None)
-            case Failed(error):
-                self._settle(job.name, None, error)
+            case Failed():
+                self._settle(job.name, None, event.failure)
         for name in event.checkpoints:
             self.records.store.delete(name)
         return True
@@ -104,12 +113,12 @@ class Agenda:
         search = self._searches[plan.name] = Search(plan, self.records, stored)
         self.n_trials_left += search.n_open
 
-        def begin(error: str | None) -> None:
+        def begin(error: Record | None) -> None:
             if error:
                 self.n_trials_left -= search.n_open
                 self._settle(plan.winner, None, error)
             elif search.waiting:
-                self._open[get_method(plan.method).accelerated].append(search)
+                self._open[plan.accelerated].append(search)
             else:
                 self._choose_if_over(search)
 
@@ -130,9 +139,12 @@ class Agenda:
             )
             self._ready[False].appendleft(job)
         else:
-            self._settle(plan.winner, None, f"No trial finished. The first: {search.trials[0].get('error')}")
+            first = {name: search.trials[0].get(name) for name in FAILURE_FIELDS}
+            self._settle(
+                plan.winner, None, first | {"error": f"No trial finished. The first: {first['error']}"}
+            )
 
-    def _after_search(self, refit: Refit, error: str | None) -> None:
+    def _after_search(self, refit: Refit, error: Record | None) -> None:
         if error:
             self._settle(refit.name, None, error)
             return
@@ -140,6 +152,10 @@ class Agenda:
         # A search that ran again may have chosen other settings under the same name.
         if (stored := self._stored.get(refit.name)) and (not refit.search or stored["settings"] == settings):
             self.n_refits_left -= 1
+            return
+        self._fit_keys[refit.name] = fit_key = refit.fit_key(settings)
+        if refit.search and (earlier := self._earlier_fits.get(fit_key)):  # A longer search chose the same.
+            self._settle(refit.name, earlier, None)
             return
         job = refit.job(tuple(settings))
         enqueue = self._ready[job.accelerated].append
@@ -153,11 +169,11 @@ class Agenda:
             self._ready[False].append(Prepare(name=fold.name, fold=fold))
         self._waiters[fold.name].append(waiter)
 
-    def _settle(self, name: str, record: Record | None, error: str | None) -> None:
+    def _settle(self, name: str, record: Record | None, error: Record | None) -> None:
         """Store how a fold, a search or a refit ended, and release what waited for it."""
         kind = name.partition("/")[0]
         if record:
-            self.records.put(name, record)
+            self.records.put(name, record | ({"fit": self._fit_keys[name]} if kind == "cells" else {}))
         self._undecided.discard(name)
         if kind == "folds" and not error:
             self._prepared.add(name)
@@ -167,7 +183,7 @@ class Agenda:
             self.n_refits_left -= 1
             if error:
                 self.n_failed += 1
-                self.records.put(f"failures/{name}", {"error": error})
+                self.records.put(f"failures/{name}", error)
             elif f"failures/{name}.json" in self._failures:
                 self.records.store.delete(f"failures/{name}.json")
         for waiter in self._waiters.pop(name, []):

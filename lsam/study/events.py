@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from lsam.study.records import Record
 
+FAILURE_FIELDS = ("error", "traceback", "node")
+
 
 @dataclass(frozen=True)
 class Event:
@@ -27,7 +29,13 @@ class Finished(Event):
 
 @dataclass(frozen=True)
 class Failed(Event):
-    error: str
+    error: str  # One line.
+    traceback: str = ""
+    node: str = ""
+
+    @property
+    def failure(self) -> Record:
+        return {name: getattr(self, name) for name in FAILURE_FIELDS}
 
 
 class Paused(Event):

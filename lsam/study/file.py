@@ -16,6 +16,7 @@ from lsam.data.sources import Source
 from lsam.errors import InputError
 from lsam.methods.imputers import check_imputer
 from lsam.methods.registry import get_method
+from lsam.plugins import is_plugin
 from lsam.tasks import TaskName
 
 Share = Annotated[float, Field(gt=0, le=1)]
@@ -66,6 +67,7 @@ class Study(_Section):
     missingness: list[str] = Field(["none"], min_length=1)
     imputers: list[str] = Field(["none"], min_length=1)
     methods: list[str] = Field(["lsam", "lightgbm"], min_length=1)
+    gpu_methods: list[str] = []
     folds: int = Field(4, ge=2, le=MAX_FOLDS)
     repeats: int = Field(1, ge=1, le=MAX_REPEATS)
     max_folds: int | None = Field(None, ge=1)
@@ -105,17 +107,24 @@ class Study(_Section):
             check_imputer(name)
         if unused := [name for name in (*self.settings, *self.space) if name not in self.methods]:
             raise InputError(f"There are settings or a space for {unused[0]!r}, which is not in methods.")
+        if unused := [name for name in self.gpu_methods if name not in self.methods or not is_plugin(name)]:
+            raise InputError(f"gpu_methods names {unused[0]!r}, which is not a plug-in in methods.")
         for name in self.methods:
-            self.defaults(name)
             for key, options in self.space.get(name, {}).items():
                 for value in _extremes(f"space.{name}.{key}", options):
                     get_method(name).complete({**self.settings.get(name, {}), key: value})
+            self.defaults(name)
         return self
 
     def defaults(self, method: str) -> list[Choices]:
-        """The method's default settings, with the study's fixed values in them."""
+        """The method's default settings, with the study's fixed values in them, and moved into its ranges."""
         found, fixed = get_method(method), self.settings.get(method, {})
         whole = [found.complete(setting | fixed) for setting in found.defaults]
+        ranges = self.space.get(method, {}).items()
+        whole = [
+            found.complete(setting | {name: _nearest(setting.get(name), options) for name, options in ranges})
+            for setting in whole
+        ]
         return [setting for index, setting in enumerate(whole) if setting not in whole[:index]]
 
     def search_space(self, method: str) -> Space:
@@ -123,6 +132,16 @@ class Study(_Section):
         fixed = self.settings.get(method, {})
         free = {name: options for name, options in get_method(method).space.items() if name not in fixed}
         return free | self.space.get(method, {})
+
+
+def _nearest(value: Any, options: list[Any] | dict[str, Any]) -> Any:
+    """The value that the options allow which is most like this one."""
+    is_number = type(value) in (int, float)
+    if isinstance(options, list):
+        numbers = [option for option in options if is_number and type(option) in (int, float)]
+        return value if value in options else min(numbers, key=lambda n: abs(n - value), default=options[0])
+    nearest = min(max(value, options["low"]), options["high"]) if is_number else options["low"]
+    return round(nearest) if type(options["low"]) is type(options["high"]) is int else nearest
 
 
 def _extremes(where: str, options: list[Any] | dict[str, Any]) -> list[Any]:

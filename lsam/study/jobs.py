@@ -38,10 +38,7 @@ def checkpoint_prefix(name: str) -> str:
 class Job:
     name: str  # Also the name of the record that the job stores.
     fold: Fold = field(repr=False)
-
-    @property
-    def accelerated(self) -> bool:
-        return False
+    accelerated: bool = False  # Whether it asks for a GPU.
 
     def run(self, space: Workspace) -> Iterator[Event]:
         raise NotImplementedError
@@ -60,10 +57,6 @@ class Training(Job):
     settings: tuple[Choices, ...] = field(repr=False)
     inner_folds: int | None
 
-    @property
-    def accelerated(self) -> bool:
-        return get_method(self.method).accelerated
-
     def context(self, space: Workspace) -> Context:
         seed, run = self.fold.seed, space.checkpoints.run
         return Context(seed=seed, n_folds=self.inner_folds, n_threads=space.n_threads, run=run)
@@ -80,7 +73,8 @@ class Trial(Training):
         table, curve, rung = space.folds.rows(self.fold, "train"), [], 0
         for report in get_method(self.method).trial(table, self.settings[0], self.context(space)):
             curve.append((report.step, report.loss))
-            while rung < len(RUNGS) and RUNGS[rung] <= report.progress + 1e-9 < 1:
+            # One rung a report, or with three folds both would judge the first fold.
+            if rung < len(RUNGS) and RUNGS[rung] <= report.progress + 1e-9 < 1:
                 rung += 1
                 yield Rung(rung, report.loss, list(curve))
         outputs = report.outputs.astype("float32")
@@ -111,7 +105,9 @@ class Choose(Job):
         luck = math.sqrt(2 * math.log(self.n_trials))  # About how far the best of so many leads by chance.
         if rivals and lead(task, [outputs[index] for index in chosen], rivals, validation) <= luck:
             trials = list(self.incumbents)
-        yield Finished({"settings": [t["setting"] for t in trials], "trials": [t["number"] for t in trials]})
+        settings, numbers = ([trial[key] for trial in trials] for key in ("setting", "number"))
+        kept_defaults = all(trial["proposal"] is None for trial in trials)
+        yield Finished({"settings": settings, "trials": numbers, "kept_defaults": kept_defaults})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -42,6 +42,7 @@ class Learner:
     defaults: list[Choices]
     inner_folds: int | None
     size: Size
+    accelerated: bool
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -51,7 +52,12 @@ class Learner:
 
     @property
     def job_fields(self) -> Record:
-        return {"fold": self.fold, "method": self.method, "inner_folds": self.inner_folds}
+        return {
+            "fold": self.fold,
+            "method": self.method,
+            "inner_folds": self.inner_folds,
+            "accelerated": self.accelerated,
+        }
 
     @property
     def seconds(self) -> float:
@@ -90,6 +96,10 @@ class Refit(Learner):
     @cached_property
     def name(self) -> str:
         return f"cells/{storage.digest(self.key, self.search and self.search.winner)}"
+
+    def fit_key(self, settings: Sequence[Choices]) -> str:
+        """What decides the result, whichever search chose these settings."""
+        return storage.digest(self.key, settings)
 
     def job(self, settings: tuple[Choices, ...]) -> Job:
         return self.make_job(name=self.name, settings=settings, **self.job_fields)
@@ -146,6 +156,7 @@ class Plan:
         """Add a refit of `method` on `fold`, and a search for its settings on `searched`, once."""
         shared: Record = {"method": method, "defaults": study.defaults(method), "size": size}
         shared["inner_folds"] = study.inner_folds
+        shared["accelerated"] = get_method(method).accelerated or method in study.gpu_methods
 
         def learner(fold: Fold) -> Record:
             labels: Record = {"dataset": name, "missingness": fold.missingness, "imputer": fold.imputer}

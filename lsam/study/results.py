@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from lsam.errors import InputError
 from lsam.files.output import csv_columns, write_csv
+from lsam.study.events import FAILURE_FIELDS
 from lsam.study.outline import get_outline
 from lsam.study.records import PLAN, Record, Records
 
@@ -30,6 +31,7 @@ class Results:
     cells: list[Row]
     records: list[Record]  # One for each of `cells`.
     failures: list[Row]
+    winners: dict[str, Record]  # By name.
 
     @classmethod
     def read(cls, records: Records, outline: Record | None = None) -> Self:
@@ -47,15 +49,25 @@ class Results:
                 used.append(record)
             elif failure := failed.get(f"failures/{cell['name']}"):
                 failures.append(cell["labels"] | failure)
-        return cls(outline, cells, used, failures)
+        return cls(outline, cells, used, failures, winners)
 
     @property
     def n_missing(self) -> int:
         return len(self.outline["cells"]) - len(self.cells)
 
+    @property
+    def columns(self) -> dict[str, list[Any]]:
+        return {name: [cell.get(name) for cell in self.cells] for name in LABELS + SCORES + FACTS + SWEPT}
+
+    @property
+    def about_defaults(self) -> str:
+        """A sentence on the searches that kept their method's defaults, if any did."""
+        n_kept = sum(bool(winner.get("kept_defaults")) for winner in self.winners.values())
+        text = f"{n_kept:,} of {len(self.winners):,} searches kept the defaults, for want of better."
+        return text * bool(n_kept)
+
     def to_csv(self) -> bytes:
-        columns = {name: [cell.get(name) for cell in self.cells] for name in LABELS + SCORES + FACTS + SWEPT}
-        write_csv([pa.table(columns)], buffer := io.BytesIO())
+        write_csv([pa.table(self.columns)], buffer := io.BytesIO())
         return buffer.getvalue()
 
 
@@ -98,9 +110,11 @@ def status(records: Records, results: Results | None = None) -> Record:
         finished = [trial for trial in trials if trial["state"] == "finished"]
         best = min(finished, key=lambda trial: trial["loss"], default=None)
         summary = best and {name: best[name] for name in ("number", "loss", "setting")}
-        searches.append(search["labels"] | {"trials": dict(counts), "best": summary})
+        winner = results.winners.get(search["winner"])
+        chosen = winner and {name: winner.get(name) for name in ("trials", "kept_defaults")}
+        searches.append(search["labels"] | {"trials": dict(counts), "best": summary, "winner": chosen})
         failures += [
-            search["labels"] | {"trial": trial["number"], "error": trial["error"]}
+            search["labels"] | {"trial": trial["number"]} | {name: trial.get(name) for name in FAILURE_FIELDS}
             for trial in trials
             if trial["state"] == "failed"
         ]

@@ -54,8 +54,8 @@ class Search:
         """Take a trial's event, and say whether the trial is over."""
         trial = self.trials[number]
         match event:
-            case Failed(error):
-                self._store(number, state="failed", error=error, **event.cost)
+            case Failed():
+                self._store(number, state="failed", **event.failure, **event.cost)
             case Finished(dict(record)):
                 while len(trial["rungs"]) < len(RUNGS):  # It stopped early by itself.
                     self._climb(trial, record["loss"])

@@ -1,8 +1,10 @@
 """The process that runs jobs, and turns their results and errors into events."""
 
 import math
+import socket
 import tempfile
 import time
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,6 +20,7 @@ from lsam.study.jobs import Job, Workspace, checkpoint_prefix
 from lsam.study.records import Records
 from lsam.training.checkpoints import Checkpoints, OutOfTime
 
+MAX_TRACEBACK = 8000  # Characters, from its end.
 CLOCKS = {"seconds": time.perf_counter, "cpu_seconds": time.process_time}
 
 
@@ -79,4 +82,5 @@ def _next_event(events: Iterator[Event]) -> Event:
         if isinstance(error, OSError) and error.errno in storage.DISK_FULL:
             return Halted(f"A worker's disk is full: {error}")
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-        return Failed(kind + " ".join(str(error).split())[:500])
+        line = kind + " ".join(str(error).split())[:500]
+        return Failed(line, traceback.format_exc()[-MAX_TRACEBACK:], socket.gethostname())

@@ -3,6 +3,7 @@
 import errno
 import json
 import shutil
+import socket
 import sys
 from collections import Counter
 from pathlib import Path
@@ -12,7 +13,7 @@ import pandas as pd
 import pytest
 from samples import QUICK, make_frame, run_here, write_table
 
-from lsam import plugins
+from lsam import load_study, plugins
 from lsam.data import schema
 from lsam.data.sources import Source
 from lsam.errors import InputError, StorageError
@@ -21,6 +22,7 @@ from lsam.storage import Store
 from lsam.study.events import Rung
 from lsam.study.file import Study, read_study
 from lsam.study.folds import Folds, outer_splits
+from lsam.study.frames import store_trials
 from lsam.study.grid import plan_grid
 from lsam.study.jobs import Cell, Trial
 from lsam.study.records import Records
@@ -69,7 +71,16 @@ def test_a_second_run_does_nothing_and_a_changed_study_does_only_what_is_new(tab
         "Cell": 2,
     }
     assert [cell["achieved_gap_rate"] for cell in scores(tmp_path)] == [0, 0, 0.4, 0.4]
-    assert kinds(run_here(make_plan(table, trials=4), tmp_path)) == {"Trial": 2, "Choose": 2, "Cell": 2}
+    before, n_cells = Results.read(records(tmp_path)).winners.values(), []
+    for n_trials in (4, 5, 6):
+        jobs = kinds(run_here(make_plan(table, trials=n_trials), tmp_path))
+        after = Results.read(records(tmp_path)).winners.values()
+        assert jobs["Trial"] == jobs["Choose"] == 2
+        assert jobs["Cell"] == sum(
+            old["trials"] != new["trials"] for old, new in zip(before, after, strict=True)
+        )
+        before, n_cells = after, [*n_cells, jobs["Cell"]]
+    assert min(n_cells) < 2
     assert len(scores(tmp_path)) == 2
 
 
@@ -250,11 +261,9 @@ def test_a_full_disk_halts_the_study_fails_no_trial_and_loses_nothing(table, tmp
 
 
 def test_a_diverging_trial_is_never_the_winner_and_stays_visible(table, tmp_path, capsys):
-    wild = {
-        "settings": {"lsam": FAST["lsam"] | {"learning_rate": 1e30}},
-        "space": {"lsam": {"learning_rate": [0.01]}},
-    }
-    plan = make_plan(table, ["lsam"], trials=3, **wild)
+    plan = make_plan(table, ["lsam"], trials=3, space={"lsam": {"learning_rate": [0.01]}})
+    for search in plan.searches.values():
+        search.defaults[:] = [setting | {"learning_rate": 1e30} for setting in search.defaults]
     jobs = run_here(plan, tmp_path)
     assert {s["learning_rate"] for job in jobs if isinstance(job, Cell) for s in job.settings} == {0.01}
 
@@ -263,7 +272,8 @@ def test_a_diverging_trial_is_never_the_winner_and_stays_visible(table, tmp_path
     assert state["trials"]["failed"] == 4 and state["cells"] == {"total": 2, "finished": 2, "failed": 0}
     assert [search["best"]["number"] for search in state["searches"]] == [2, 2]
     assert main(["status", str(tmp_path)]) == 0
-    assert "diverged" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert all(text in printed for text in ("diverged", "networks.py", f"on {socket.gethostname()}"))
 
 
 def test_if_every_trial_fails_its_cells_fail_and_the_others_finish(table, tmp_path):
@@ -370,21 +380,16 @@ def test_a_plug_in_that_refuses_gaps_is_searched_behind_an_imputer(tmp_path):
 
 @pytest.mark.parametrize(("steps", "defaults_win"), [(100, True), (1, False)])
 def test_a_search_replaces_lsams_defaults_only_if_it_clearly_beats_them(tmp_path, steps, defaults_win):
-    rate = 0.012 if defaults_win else 1e-6
-    keys = {
-        "settings": {"lsam": {"steps": steps, "learning_rate": rate, "n_rounds": 1}},
-        "max_folds": 1,
-        "asha": False,
-    }
-    plan = make_plan(
-        write_table(tmp_path / "t.csv", 1000),
-        ["lsam"],
-        trials=7,
-        space={"lsam": {"steps": [100], "learning_rate": [0.012]}},
-        **keys,
-    )
+    keys = {"space": {"lsam": {"steps": [100], "learning_rate": [0.012]}}, "max_folds": 1, "asha": False}
+    plan = make_plan(write_table(tmp_path / "t.csv", 1000), ["lsam"], trials=7, **keys)
+    (search,) = plan.searches.values()
+    if not defaults_win:
+        search.defaults[:] = [
+            setting | {"steps": steps, "learning_rate": 1e-6} for setting in search.defaults
+        ]
     (cell,) = (job for job in run_here(plan, tmp_path) if isinstance(job, Cell))
-    assert (list(cell.settings) == plan.refits[0].defaults) == defaults_win
+    assert (list(cell.settings) == search.defaults) == defaults_win
+    assert bool(Results.read(records(tmp_path)).about_defaults) == defaults_win
 
 
 def test_a_module_that_a_plug_in_imports_is_watched_too(table, tmp_path, monkeypatch):
@@ -443,3 +448,31 @@ def test_runs_of_some_tables_keep_the_others_even_at_once(table, tmp_path):
     pd.read_csv(tmp_path / "results.csv").assign(mine=1).to_csv(tmp_path / "results.csv", index=False)
     with pytest.raises(InputError, match="more than lsam wrote"):
         tables()
+
+
+def test_a_space_binds_every_trial_and_the_trials_can_be_read_as_a_table(table, tmp_path):
+    space = {"lightgbm": {"num_leaves": [4, 7], "feature_fraction": {"low": 0.8, "high": 0.9}}}
+    run_here(make_plan(table, space=space, inner_folds=3, asha=False), tmp_path)
+    assert all(trial["rungs"][0] != trial["rungs"][1] != trial["loss"] for trial in trials(tmp_path))
+    study = load_study(tmp_path)
+    assert (len(study.cells), len(study.trials), study.trials["is_default"].sum()) == (2, 6, 2)
+    assert (
+        study.trials["num_leaves"].isin([4, 7]).all()
+        and study.trials["feature_fraction"].between(0.8, 0.9).all()
+    )
+    assert study.trials.groupby("fold")["is_chosen"].any().all()
+    for _ in range(2):
+        store_trials(records(tmp_path))
+    stored = pd.read_csv(tmp_path / "trials.csv")
+    pd.testing.assert_frame_equal(
+        stored.drop(columns="error"), study.trials.drop(columns="error"), check_dtype=False
+    )
+    stored.assign(mine=1).to_csv(tmp_path / "trials.csv", index=False)
+    with pytest.raises(InputError, match="more than lsam wrote"):
+        store_trials(records(tmp_path))
+
+
+def test_a_plug_in_can_ask_for_a_gpu(table, tmp_path):
+    methods = ["sklearn.dummy:DummyClassifier", "sklearn.svm:SVC"]
+    jobs = run_here(make_plan(table, methods, trials=0, gpu_methods=methods[1:]), tmp_path)
+    assert {job.method for job in jobs if job.accelerated} == {methods[1]}
