@@ -171,7 +171,7 @@ class Store:
     def upload(self, source: Path, folder: str, last: str) -> None:
         """Copy a flat folder in. The file `last` is written last, so it shows that the copy is complete."""
         for path in sorted(source.iterdir(), key=lambda path: path.name == last):
-            self.write(f"{folder}/{path.name}", path)
+            self.write(f"{folder}/{path.name}".lstrip("/"), path)
 
     def download(self, name: str, destination: Path) -> None:
         """Copy a file or a folder out."""

@@ -1,1 +1,14 @@
-"""The commands that run on Ray, and the `lsam` entry point."""
+"""The commands that run on Ray, the `lsam` entry point, and a Trainable for the user's own Tuner."""
+
+from importlib import import_module
+from typing import Any
+
+__all__ = ["LSAMTrainable", "write_training_shards"]
+_MODULES = {"LSAMTrainable": "ray_jobs.trainable", "write_training_shards": "lsam.data.training_shards"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import Ray on first use, so that the command line starts at once."""
+    if name not in _MODULES:
+        raise AttributeError(f"module 'ray_jobs' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)

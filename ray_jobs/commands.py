@@ -58,7 +58,15 @@ def grid(args: argparse.Namespace) -> int:
 def tune(args: argparse.Namespace) -> int:
     started, records = time.time(), open_folder(args.out, (MODEL, SETTINGS_FILE))
     check_trials_file(records)
-    plan = plan_tune(source_from(args), args.preset, args.trials, args.seed, records.store)
+    plan = plan_tune(
+        source_from(args),
+        args.preset,
+        args.trials,
+        args.seed,
+        records.store,
+        metric=args.metric,
+        space=args.space,
+    )
     if args.dry_run:
         return _estimate(plan)
     results, code = _run(plan, records, args, started)

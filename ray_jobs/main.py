@@ -26,6 +26,9 @@ def make_parser() -> argparse.ArgumentParser:
     )
     tune.add_argument("--preset", metavar="NAME", default="default", help=PRESET_HELP)
     tune.add_argument("--seed", metavar="N", type=at_least(0), default=0, help="default: %(default)s")
+    tune.add_argument("--metric", metavar="NAME", help="nll, auroc, auprc, accuracy, brier, rmse or mae")
+    space_help = "a range to search, as in 'd_model=[64,128]' or 'gain={low=2.0,high=9.0}'; repeatable"
+    tune.add_argument("--space", metavar="NAME=RANGE", action="append", default=[], help=space_help)
     _add_run_options(tune)
     add_source_options(tune)
 

@@ -33,6 +33,8 @@ class Metric(NamedTuple):
 ACCURACY, PAPER_NLL = Metric("accuracy", "accuracy", 1), Metric("paper_nll", "the paper's NLL", -1)
 NLL, RMSE, R2 = Metric("nll", "NLL", -1), Metric("rmse", "RMSE", -1), Metric("r2", "R²", 1)
 METRICS = (ACCURACY, NLL, PAPER_NLL, R2)  # Those that are ranked.
+HEADLINES = [ACCURACY, NLL, RMSE, Metric("auroc", "AUROC", 1), Metric("auprc", "AUPRC", 1)]
+HEADLINES += [Metric("brier", "Brier score", -1), Metric("mae", "MAE", -1)]
 LOSSES = (NLL, PAPER_NLL, RMSE)
 
 
@@ -51,6 +53,7 @@ class Scores:
     cells: pd.DataFrame
     methods: list[str]  # The first is the one that the others are compared with.
     known_incomplete: frozenset[str]
+    headline: str | None = None  # The study's metric, which is ranked first.
 
     @classmethod
     def of(cls, cells: Sequence[Row] | pd.DataFrame, outline: Record | None = None) -> Self:
@@ -62,7 +65,9 @@ class Scores:
         finished, tables = set(frame["method"]), (outline or {}).get("tables", {})
         incomplete = frozenset(name for name, traits in tables.items() if traits["share missing"])
         methods = [method for method in dict.fromkeys(planned) if method in finished]
-        return cls(frame.assign(**numbers), methods, incomplete)
+        return cls(
+            frame.assign(**numbers), methods, incomplete, (outline or {}).get("study", {}).get("metric")
+        )
 
     @classmethod
     def read(cls, location: str) -> Self:
@@ -95,7 +100,8 @@ class Scores:
     @cached_property
     def metrics(self) -> list[Metric]:
         scored = self.cells.columns[self.cells.notna().any()]
-        return [metric for metric in METRICS if metric.column in scored]
+        first = [metric for metric in HEADLINES if metric.column == self.headline]
+        return [metric for metric in dict.fromkeys([*first, *METRICS]) if metric.column in scored]
 
     @cached_property
     def untouched(self) -> pd.DataFrame:

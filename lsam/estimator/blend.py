@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float, Int
 
-from lsam.estimator.uncertainty import group_codes
+from lsam.estimator.uncertainty import Z, bootstrap, group_codes
 from lsam.table import Table
+from lsam.tasks.metrics import as_loss
 from lsam.tasks.task import Outputs, Task
 
 PICKS_PER_MODEL = 4
@@ -67,15 +68,34 @@ def choose(task: Task, outputs: Sequence[Outputs], validation: Table, at_most: i
     return np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist()
 
 
-def lead(task: Task, outputs: Sequence[Outputs], rivals: Sequence[Outputs], validation: Table) -> float:
-    """By how many standard errors the blend of `outputs` has less loss than that of `rivals`."""
+def count_best(task: Task, outputs: Sequence[Outputs], validation: Table, metric: str) -> int:
+    """How many of the models, from the first on, make the blend that is best by this metric."""
+    blends = (_blended(task, outputs[: last + 1], validation) for last in range(len(outputs)))
+    return 1 + int(
+        np.argmin([as_loss(metric, task, blend, validation)(validation.row_weights) for blend in blends])
+    )
 
-    def losses(models: Sequence[Outputs]) -> np.ndarray:
-        predictions = Blend.fit(task, models, validation).predict(task, [model[None] for model in models])
-        return task.row_losses(predictions, validation.y)
 
-    gains = np.bincount(group_codes(validation), validation.row_weights * (losses(rivals) - losses(outputs)))
+def lead(
+    task: Task,
+    outputs: Sequence[Outputs],
+    rivals: Sequence[Outputs],
+    validation: Table,
+    metric: str | None = None,
+) -> float:
+    """By how many standard errors the blend of `outputs` beats the rivals', by loss or by `metric`."""
+    blends = [_blended(task, models, validation) for models in (outputs, rivals)]
+    if metric:
+        ours, theirs = (as_loss(metric, task, blend, validation) for blend in blends)
+        (gain,) = bootstrap(lambda weights: np.array([theirs(weights) - ours(weights)]), validation)
+        return gain.value * 2 * Z / (gain.high - gain.low) if gain.high > gain.low else 0.0
+    losses, rival_losses = (task.row_losses(blend, validation.y) for blend in blends)
+    gains = np.bincount(group_codes(validation), validation.row_weights * (rival_losses - losses))
     return float(gains.mean() * len(gains) ** 0.5 / gains.std()) if gains.std() else 0.0
+
+
+def _blended(task: Task, outputs: Sequence[Outputs], validation: Table) -> np.ndarray:
+    return Blend.fit(task, outputs, validation).predict(task, [model[None] for model in outputs])
 
 
 def _temper(task: Task, outputs: Sequence[Outputs], validation: Table) -> tuple[np.ndarray, np.ndarray]:

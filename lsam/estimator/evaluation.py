@@ -1,7 +1,7 @@
 """How good a fitted model is on labelled rows that it has not seen."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ from lsam.files.frames import Frame, as_arrow
 from lsam.files.names import find_column, listing
 from lsam.table import Table
 from lsam.tasks import Task
+from lsam.tasks.metrics import full_scorer
 
 logger = logging.getLogger(__name__)
 
@@ -123,7 +124,7 @@ def evaluate_table(
     predicted, observed = _calibrated(task, predictions, bare, code)
     slope, intercept = calibration_line(predicted, observed, bare)
     uninformed = task.predictions(np.zeros((len(table), len(task.base))))
-    baseline = _scorer(task, uninformed, table.y, code)(table.row_weights)
+    baseline = full_scorer(task, uninformed, table.y, code)(table.row_weights)
     overall, *calibration = _calibration(task, predictions, bare, code)
     return Evaluation(
         n_rows=len(table),
@@ -149,7 +150,7 @@ def evaluate_table(
 def _estimates(
     task: Task, predictions: np.ndarray, table: Table, positive: int | None
 ) -> dict[str, Estimate]:
-    score = _scorer(task, predictions, table.y, positive)
+    score = full_scorer(task, predictions, table.y, positive)
     estimates = bootstrap(lambda sample_weight: np.array([*score(sample_weight).values()]), table)
     return dict(zip(score(table.row_weights), estimates, strict=True))
 
@@ -157,45 +158,6 @@ def _estimates(
 def _subgroup(name: str, task: Task, predictions: np.ndarray, table: Table, positive: int | None) -> Subgroup:
     overall = _calibration(task, predictions, table, positive)[0]
     return Subgroup(name, overall, _estimates(task, predictions, table, positive))
-
-
-def _scorer(
-    task: Task, predictions: np.ndarray, labels: np.ndarray, positive: int | None
-) -> Callable[[np.ndarray], dict[str, float]]:
-    """Every score as a function of the row weights. With no positive class, AUROC and AUPRC are averaged."""
-    plain = task.scorer(predictions, labels)
-    if not task.has_classes:
-        return plain
-    codes = np.unique(labels).tolist() if positive is None else [positive]
-    rankings = [_ranking(predictions[:, code], np.flatnonzero(labels == code)) for code in codes]
-
-    def score(sample_weight: np.ndarray) -> dict[str, float]:
-        areas = [area for ranking in rankings if (area := _areas(*ranking, sample_weight))]
-        auroc, auprc = np.mean(areas or [(np.nan, np.nan)], axis=0).tolist()
-        return plain(sample_weight) | {"auroc": auroc, "auprc": auprc}
-
-    return score
-
-
-def _ranking(probabilities: np.ndarray, positives: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Rank rows from the likeliest down. Rows between two positives share a rank, which alters no area."""
-    cuts = np.unique(-probabilities[positives])
-    ranks = cuts.searchsorted(-probabilities, "left") + cuts.searchsorted(-probabilities, "right")
-    return ranks, positives, ranks[positives]
-
-
-def _areas(
-    ranks: np.ndarray, positives: np.ndarray, their_ranks: np.ndarray, sample_weight: np.ndarray
-) -> tuple[float, float] | None:
-    """scikit-learn's AUROC and average precision. Its functions would sort again for every resample."""
-    totals = np.bincount(ranks, sample_weight)
-    hits = np.bincount(their_ranks, sample_weight[positives], len(totals))
-    misses = totals - hits
-    found, false = hits.cumsum(), misses.cumsum()
-    if not (found[-1] and false[-1]):
-        return None
-    precision = found / np.maximum(found + false, np.finfo(float).tiny)
-    return (misses * (found - hits / 2)).sum() / found[-1] / false[-1], (hits * precision).sum() / found[-1]
 
 
 def _calibrated(
@@ -241,7 +203,7 @@ def _by_missing(task: Task, predictions: np.ndarray, table: Table, positive: int
             float(shares[rows].min()),
             float(shares[rows].max()),
             len(rows),
-            _scorer(task, predictions[rows], table.y[rows], positive)(table.row_weights[rows]),
+            full_scorer(task, predictions[rows], table.y[rows], positive)(table.row_weights[rows]),
         )
         for rows in _bins(shares, np.quantile(shares, [0.25, 0.5, 0.75], method="lower"))
     ]

@@ -136,6 +136,7 @@ class Agenda:
                 trials=tuple(candidates if method.blends else candidates[:1]),
                 incumbents=search.finished_defaults() if method.trusts_defaults else (),
                 n_trials=plan.n_trials,
+                metric=plan.metric,
             )
             self._ready[False].appendleft(job)
         else:

@@ -1,6 +1,7 @@
 """The study file: which tables, gaps, imputers and methods to compare."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Sequence
 from dataclasses import fields
@@ -18,6 +19,7 @@ from lsam.methods.imputers import check_imputer
 from lsam.methods.registry import get_method
 from lsam.plugins import is_plugin
 from lsam.tasks import TaskName
+from lsam.tasks.metrics import MetricName
 
 Share = Annotated[float, Field(gt=0, le=1)]
 
@@ -81,6 +83,7 @@ class Study(_Section):
     balance: bool = False
     search_each_condition: bool = False
     asha: bool = True
+    metric: MetricName | None = None
     settings: dict[str, Choices] = {}
     space: dict[str, Space] = {}
 
@@ -95,6 +98,11 @@ class Study(_Section):
     @classmethod
     def _one_or_a_sweep(cls, shares: Any) -> Any:
         return shares if isinstance(shares, list) else [shares]
+
+    @field_validator("metric", mode="before")
+    @classmethod
+    def _any_spelling(cls, name: Any) -> Any:
+        return re.sub("^log.?loss$", "nll", name.lower()) if isinstance(name, str) else name
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
@@ -163,6 +171,10 @@ def read_study(path: Path, changes: Sequence[str] = ()) -> Study:
         keys = tomllib.loads(path.read_text("utf-8-sig"))
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+    return make_study(keys, changes, str(path))
+
+
+def make_study(keys: dict[str, Any], changes: Sequence[str], where: str) -> Study:
     for change in changes:
         try:
             changed = tomllib.loads(change)
@@ -177,7 +189,7 @@ def read_study(path: Path, changes: Sequence[str] = ()) -> Study:
     try:
         return Study.model_validate(keys)
     except ValidationError as error:
-        raise InputError(f"{path}: {_explain(error)}") from None
+        raise InputError(f"{where}: {_explain(error)}") from None
 
 
 def _merged(old: Any, new: Any) -> Any:

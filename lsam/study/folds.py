@@ -133,6 +133,11 @@ class Folds:
         self.records.put(fold.name, record)
         return record
 
+    def test_rows(self, fold: Fold) -> np.ndarray:
+        """Where the fold's test rows stand in the user's table."""
+        dataset = self.dataset(fold.table)
+        return dataset.file_rows[outer_splits(dataset, fold.n_folds, fold.seed)[fold.index].validation]
+
     def record(self, fold: Fold) -> Record:
         return self.records.get(fold.name) or self.prepare(fold)
 

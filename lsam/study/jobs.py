@@ -8,13 +8,14 @@ from typing import NamedTuple
 from lsam import storage
 from lsam.config import Choices
 from lsam.errors import InputError
-from lsam.estimator.blend import choose, lead
+from lsam.estimator.blend import choose, count_best, lead
 from lsam.methods.protocol import Context
 from lsam.methods.registry import get_method
 from lsam.study.events import Event, Finished, Rung
 from lsam.study.folds import Fold, Folds
 from lsam.study.records import Record, Records
-from lsam.tasks import fit_task, get_task
+from lsam.tasks import fit_task
+from lsam.tasks.metrics import as_loss, full_scorer, rarer_class
 from lsam.training.checkpoints import Checkpoints
 
 RUNGS = (1 / 9, 1 / 3)  # Shares of a trial's budget at which it is compared with the others.
@@ -69,9 +70,17 @@ class Training(Job):
 
 @dataclass(frozen=True, kw_only=True)
 class Trial(Training):
+    metric: str | None = None  # What ranks it, if not its method's own validation loss.
+
     def run(self, space: Workspace) -> Iterator[Event]:
         table, curve, rung = space.folds.rows(self.fold, "train"), [], 0
         for report in get_method(self.method).trial(table, self.settings[0], self.context(space)):
+            if self.metric:
+                task, rows = fit_task(table), table.without_features().take(report.validation)
+                predictions = task.predictions(
+                    task.inverse_temperature(report.outputs, rows) * report.outputs
+                )
+                report = report._replace(loss=as_loss(self.metric, task, predictions, rows)(rows.row_weights))
             curve.append((report.step, report.loss))
             # One rung a report, or with three folds both would judge the first fold.
             if rung < len(RUNGS) and RUNGS[rung] <= report.progress + 1e-9 < 1:
@@ -91,6 +100,7 @@ class Choose(Job):
         repr=False
     )  # The defaults' trials; they win unless clearly beaten.
     n_trials: int
+    metric: str | None = None
 
     def run(self, space: Workspace) -> Iterator[Event]:
         table = space.folds.rows(self.fold, "train")
@@ -99,11 +109,17 @@ class Choose(Job):
             raise InputError("The predictions of every finished trial are damaged.")
         task, validation = fit_task(table), table.without_features().take(found[0][1]["held"])
         outputs = [arrays["outputs"] for _, arrays in found]
-        chosen = sorted({0, *choose(task, outputs, validation, MAX_BLENDED)})
+        if self.metric:
+            chosen = list(range(count_best(task, outputs[:MAX_BLENDED], validation, self.metric)))
+        else:
+            chosen = sorted({0, *choose(task, outputs, validation, MAX_BLENDED)})
         trials = [found[index][0] for index in chosen]
         rivals = [arrays["outputs"] for arrays in map(space.records.get_arrays, self.incumbents) if arrays]
         luck = math.sqrt(2 * math.log(self.n_trials))  # About how far the best of so many leads by chance.
-        if rivals and lead(task, [outputs[index] for index in chosen], rivals, validation) <= luck:
+        if (
+            rivals
+            and lead(task, [outputs[index] for index in chosen], rivals, validation, self.metric) <= luck
+        ):
             trials = list(self.incumbents)
         settings, numbers = ([trial[key] for trial in trials] for key in ("setting", "number"))
         kept_defaults = all(trial["proposal"] is None for trial in trials)
@@ -119,9 +135,10 @@ class Cell(Training):
         predict = get_method(self.method).fit(train, self.settings, self.context(space))
         test = space.folds.rows(self.fold, "test")
         predictions, rate = predict(test), space.folds.record(self.fold)["achieved_gap_rate"]
-        values = get_task(test.task).scorer(predictions, test.y)(test.weights)
+        values = full_scorer(fit_task(train), predictions, test.y, rarer_class(train))(test.row_weights)
         values |= {"achieved_gap_rate": rate, "n_train": len(train), "n_test": len(test)}
+        rows = space.folds.test_rows(self.fold) + 1
         arrays = space.records.put_arrays(
-            self.arrays, predictions=predictions, labels=test.y, weights=test.row_weights
+            self.arrays, predictions=predictions, labels=test.y, weights=test.row_weights, rows=rows
         )
         yield Finished({"settings": list(self.settings), "values": values, **arrays})

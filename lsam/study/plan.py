@@ -15,6 +15,7 @@ from lsam.data.encoding import encoded, fit_schema
 from lsam.data.schema import Schema
 from lsam.data.screening import tame_rows
 from lsam.data.sources import Source, load_dataset
+from lsam.errors import InputError
 from lsam.methods.imputers import imputer_code
 from lsam.methods.protocol import Size
 from lsam.methods.registry import get_method
@@ -26,6 +27,7 @@ from lsam.study.jobs import Cell, Job
 from lsam.study.migration import under_stored_names
 from lsam.study.outline import put_outline
 from lsam.study.records import Record, Records
+from lsam.tasks.metrics import FOR_NUMBERS
 
 ASHA_SHARE = 0.4  # Of the cost of running every trial to its end.
 SEARCHED_COST = 2.5  # A searched setting's cost over a default one's, and a winner's over the defaults'.
@@ -72,11 +74,13 @@ class SearchPlan(Learner):
     fixed: Choices
     asha: bool
     n_trials: int
+    metric: str | None  # None is the log-loss or the squared error.
 
     @cached_property
     def name(self) -> str:
         """The folder of the trials. It omits their number, so a longer search continues a shorter one."""
-        return f"trials/{storage.digest(self.key, self.space, self.fixed, self.asha)}"
+        metric = [self.metric] if self.metric else []
+        return f"trials/{storage.digest(self.key, self.space, self.fixed, self.asha, *metric)}"
 
     @cached_property
     def winner(self) -> str:
@@ -154,6 +158,9 @@ class Plan:
         make_job: MakeJob = Cell,
     ) -> None:
         """Add a refit of `method` on `fold`, and a search for its settings on `searched`, once."""
+        if study.metric and (study.metric in FOR_NUMBERS) == bool(size.n_classes):
+            outcome = "classes" if size.n_classes else "a number"
+            raise InputError(f"The metric {study.metric} does not suit {name}, whose target is {outcome}.")
         shared: Record = {"method": method, "defaults": study.defaults(method), "size": size}
         shared["inner_folds"] = study.inner_folds
         shared["accelerated"] = get_method(method).accelerated or method in study.gpu_methods
@@ -172,6 +179,7 @@ class Plan:
                 fixed=study.settings.get(method, {}),
                 asha=study.asha,
                 n_trials=study.trials,
+                metric=None if study.metric in ("nll", "rmse") else study.metric,
             )
             search = self.searches.setdefault(search.name, search)
         self.refits.append(Refit(**learner(fold), search=search, make_job=make_job))

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 
 from lsam.errors import InputError
@@ -13,6 +14,8 @@ from lsam.files.output import csv_columns, write_csv
 from lsam.study.events import FAILURE_FIELDS
 from lsam.study.outline import get_outline
 from lsam.study.records import PLAN, Record, Records
+from lsam.tasks.classification import Classification
+from lsam.tasks.metrics import full_scorer
 
 RESULTS_FILE = "results.csv"
 LABELS = ("dataset", "missingness", "imputer", "method", "fold")
@@ -20,6 +23,7 @@ SCORES = ("nll", "accuracy", "brier", "rmse", "mae", "r2")
 TIMES = ("seconds", "cpu_seconds")
 FACTS = ("achieved_gap_rate", "n_train", "n_test", *TIMES)
 SWEPT = ("gap_rate", "column_share")
+AREAS = ("auroc", "auprc")
 Row = dict[str, Any]
 
 
@@ -44,6 +48,8 @@ class Results:
         for cell in outline["cells"]:
             record, winner = stored.get(cell["name"]), winners.get(cell["winner"], {})
             if record and (not cell["winner"] or record["settings"] == winner.get("settings")):
+                if outline.get("study", {}).get("metric") in AREAS and "auroc" not in record["values"]:
+                    record["values"] |= _areas(records.get_arrays(record))
                 spent = {name: round(record[name], 3) for name in TIMES if name in record}
                 cells.append(cell["labels"] | record["values"] | spent)
                 used.append(record)
@@ -57,7 +63,9 @@ class Results:
 
     @property
     def columns(self) -> dict[str, list[Any]]:
-        return {name: [cell.get(name) for cell in self.cells] for name in LABELS + SCORES + FACTS + SWEPT}
+        return {
+            name: [cell.get(name) for cell in self.cells] for name in LABELS + SCORES + FACTS + SWEPT + AREAS
+        }
 
     @property
     def about_defaults(self) -> str:
@@ -71,13 +79,21 @@ class Results:
         return buffer.getvalue()
 
 
+def _areas(arrays: Any) -> Record:
+    """For a cell from lsam 0.2.0, which stored its predictions but no areas."""
+    predictions, labels = arrays["predictions"], arrays["labels"]
+    positive = int(labels.mean() <= 0.5) if predictions.shape[1] == 2 else None
+    scores = full_scorer(Classification(np.zeros(0)), predictions, labels, positive)(arrays["weights"])
+    return {name: scores[name] for name in AREAS}
+
+
 def check_results_file(records: Records) -> None:
     """Refuse to go on if storing the results would lose what a user added to them."""
     text = (records.store.read(RESULTS_FILE) or b"").decode(errors="replace")
     # Only whole lines count, since a truncated file is simply written again.
     lines = list(io.StringIO(text[: text.rfind("\n") + 1], newline=""))
     names, is_added_row = csv_columns(lines), any(not row.get("n_test") for row in csv.DictReader(lines))
-    if names is None or is_added_row or not set(names) <= {*LABELS, *SCORES, *FACTS, *SWEPT}:
+    if names is None or is_added_row or not set(names) <= {*LABELS, *SCORES, *FACTS, *SWEPT, *AREAS}:
         raise InputError(f"{records.store}/{RESULTS_FILE} holds more than lsam wrote there; move it first.")
 
 

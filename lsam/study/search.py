@@ -48,7 +48,7 @@ class Search:
             self.trials[number] = {"number": number, "setting": setting, "proposal": proposal, "rungs": []}
             self._store(number, state="running")
         settings = (self.trials[number]["setting"],)
-        return Trial(name=f"{plan.name}/{number}", settings=settings, **plan.job_fields)
+        return Trial(name=f"{plan.name}/{number}", settings=settings, metric=plan.metric, **plan.job_fields)
 
     def on_event(self, number: int, event: Event) -> bool:
         """Take a trial's event, and say whether the trial is over."""

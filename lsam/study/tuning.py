@@ -1,7 +1,7 @@
 """`lsam tune`: one search on all rows of a table, and then the one fit with the settings that it chose."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from lsam.methods.protocol import Size
 from lsam.presets import SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION, get_preset, method_name
 from lsam.storage import Store
 from lsam.study.events import Event, Finished
-from lsam.study.file import Study
+from lsam.study.file import make_study
 from lsam.study.folds import Fold, outer_splits
 from lsam.study.jobs import Training, Workspace
 from lsam.study.plan import Plan
@@ -52,11 +52,23 @@ class FitModel(Training):
         yield Finished({"settings": settings, "values": predictor.ensemble.scores, "model": marks})
 
 
-def plan_tune(source: Source, preset: str, n_trials: int, seed: int = 0, store: Store | None = None) -> Plan:
+def plan_tune(
+    source: Source,
+    preset: str,
+    n_trials: int,
+    seed: int = 0,
+    store: Store | None = None,
+    *,
+    metric: str | None = None,
+    space: Sequence[str] = (),
+) -> Plan:
+    """`space` holds lines of TOML, such as `d_model=[64, 128]`."""
     get_preset(preset)
     plan, method = Plan(product="models"), method_name(preset)
     keys = {"datasets": [source.location], "methods": [method], "trials": n_trials, "seed": seed}
-    study = Study.model_validate(keys)
+    study = make_study(
+        keys | {"metric": metric}, [f'space."{method}".{line}' for line in space], "The search"
+    )
     dataset, schema = plan.load(source)
     outer_splits(dataset, 2, seed)  # Refuses groups and times that cannot be split.
     size = Size(len(dataset), len(schema.n_levels), len(schema.classes))

@@ -49,7 +49,7 @@ class Checkpoints:
         if (saved := self.store.read(name)) is not None:
             self.names.add(name)
             try:
-                start = _from_tree(archive.from_bytes(saved, name, like=_to_tree(start)), start)
+                start = from_tree(archive.from_bytes(saved, name, like=to_tree(start)), start)
             except InputError as error:
                 logger.warning(f"{error} That work starts again.")
             else:
@@ -59,7 +59,7 @@ class Checkpoints:
         for state in trainer.run(start):
             late, finished = time.time() > self.deadline, all(best.progress == 1 for best in state.best)
             if late or time.monotonic() - saved_at >= self.interval or (finished and self.names):
-                self._save(name, _to_tree(trainer.on_host(state)))
+                self._save(name, to_tree(trainer.on_host(state)))
                 self._saved_at = saved_at = time.monotonic()
             if late and not finished:
                 raise OutOfTime
@@ -106,11 +106,12 @@ class FitCheckpoints(Checkpoints):
         logger.warning(f"Resumed training from the checkpoints in {self.folder}.")
 
 
-def _to_tree(state: State) -> dict[str, Any]:
+def to_tree(state: State) -> dict[str, Any]:
+    """A state under the format's own names."""
     best = tuple(dict(zip(BEST, plan, strict=True)) for plan in state.best)
     return {"step": state.step, "weights": dict(zip(MEMBERS, state.members, strict=True)), "best": best}
 
 
-def _from_tree(tree: dict[str, Any], like: Any) -> State:
+def from_tree(tree: dict[str, Any], like: Any) -> State:
     best = tuple(like.best[0]._make(map(plan.get, BEST)) for plan in tree["best"])
     return like._make((tree["step"], like.members._make(map(tree["weights"].get, MEMBERS)), best))

@@ -81,3 +81,9 @@ def test_tune_leaves_a_model_and_settings_that_fit_takes(tmp_path):
 
     assert main(["fit", *columns, "--settings", str(tmp_path / "out"), "--out", str(tmp_path / "again")]) == 0
     assert lsam.load(tmp_path / "again").predict(X) == pytest.approx(tuned.predict(X), abs=0.05)
+
+
+def test_the_trainable_works_in_a_users_own_tuner(tmp_path):
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    command = [sys.executable, Path(__file__).with_name("own_tuner.py"), tmp_path]
+    subprocess.run(command, env=environment, check=True, timeout=200)

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from samples import QUICK, make_frame, run_here, write_table
+from sklearn.metrics import roc_auc_score
 
 from lsam import load_study, plugins
 from lsam.data import schema
@@ -476,3 +477,38 @@ def test_a_plug_in_can_ask_for_a_gpu(table, tmp_path):
     methods = ["sklearn.dummy:DummyClassifier", "sklearn.svm:SVC"]
     jobs = run_here(make_plan(table, methods, trials=0, gpu_methods=methods[1:]), tmp_path)
     assert {job.method for job in jobs if job.accelerated} == {methods[1]}
+
+
+def test_a_metric_ranks_the_trials_and_heads_the_report(table, tmp_path, capsys):
+    plan = make_plan(table, ["lsam", "lightgbm"], metric="AUROC", max_folds=1, asha=False)
+    run_here(plan, tmp_path)
+    store, is_yes = records(tmp_path), pd.read_csv(table)["target"].to_numpy() == "yes"
+    train = Folds(store, tmp_path).rows(plan.refits[0].fold, "train")
+    for trial in trials(tmp_path):
+        arrays = store.get_arrays(trial)
+        area = roc_auc_score(train.y[arrays["held"]], np.diff(arrays["outputs"])[:, 0])
+        assert trial["loss"] == pytest.approx(1 - area, abs=1e-3)
+    for cell, record in zip(
+        load_study(tmp_path).cells.itertuples(), Results.read(store).records, strict=True
+    ):
+        arrays = store.get_arrays(record)
+        assert cell.auroc == pytest.approx(
+            roc_auc_score(is_yes[arrays["rows"] - 1], arrays["predictions"][:, 1])
+        )
+    assert main(["report", str(tmp_path)]) == 0
+    printed = capsys.readouterr().out
+    assert printed.index("AUROC") < printed.index("NLL")
+    with pytest.raises(InputError, match="metric mae does not suit table"):
+        make_plan(table, metric="mae")
+
+
+def test_tune_takes_a_space_and_a_metric(table, tmp_path, capsys):
+    plan = plan_tune(Source(table), "default", 3, metric="brier", space=["steps=[40]", "d_model=[8]"])
+    run_here(plan, tmp_path)
+    assert load_study(tmp_path).trials[["steps", "d_model"]].drop_duplicates().values.tolist() == [[40, 8]]
+    for option, value, message in (
+        ("--metric", "f1", "'auroc'"),
+        ("--space", "stepz=[1]", "Unknown setting"),
+    ):
+        assert main(["tune", table, option, value, "--out", str(tmp_path)]) == 1
+        assert message in capsys.readouterr().err

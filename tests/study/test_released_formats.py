@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from samples import run_here
+from sklearn.metrics import roc_auc_score
 
 import lsam
 from lsam.data import schema
@@ -74,3 +75,13 @@ def test_a_tuned_folder_keeps_its_model_and_its_settings_can_be_fitted(copy_of):
 def test_the_spirals_records_keep_their_names():
     keys = [experiment.key for experiment in spiral.EXPERIMENTS[:3]]
     assert keys == ["80605f83c013e49ae95c", "5b6c8f015013484a22dd", "1a261884d17a23fde37f"]
+
+
+def test_its_cells_get_their_areas_when_a_study_asks_for_one(copy_of):
+    records = Records(Store(str(copy_of("study-v1") / "out")))
+    outline = records.get("study") | {"study": {"metric": "auroc"}}
+    results = Results.read(records, outline)
+    expected = [
+        roc_auc_score(a["labels"], a["predictions"][:, 1]) for a in map(records.get_arrays, results.records)
+    ]
+    assert [cell["auroc"] for cell in results.cells] == pytest.approx(expected)
