@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from cases import add_case_options, load_cases, mean_ratio
-from peers import lightgbm
+from cases import add_case_options, load_cases
 from sklearn.metrics import log_loss
 
 from lsam.data.arrays import as_dataset
@@ -22,8 +21,9 @@ from lsam.study.file import Study
 from lsam.study.folds import Fold
 from lsam.study.plan import Plan
 from lsam.study.records import Records
+from lsam.study.results import read_trials
 from ray_jobs.driver import run_plan
-from ray_jobs.main import make_parser
+from ray_jobs.options import RunOptions
 
 METHODS = ("lsam", "lightgbm")
 
@@ -32,6 +32,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_case_options(parser)
     parser.add_argument("--trials", type=int, default=50)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--out", type=Path, default=Path("runs/tuned"))
     args = parser.parse_args()
     logging.getLogger("lsam").setLevel(logging.ERROR)
@@ -44,21 +45,21 @@ def main() -> None:
         case.X.assign(target=case.y).to_parquet(path := args.out / f"{case.name}.parquet", index=False)
         dataset, schema = plan.load(Source(str(path), task="classification"))
         size = Size(len(dataset), len(schema.features), len(schema.classes))
-        for method in METHODS:
+        for method in args.methods:
             study = Study.model_validate(
                 {"datasets": [str(path)], "methods": [method], "trials": args.trials}
             )
             fold = Fold(table=dataset.digest, seed=0)
             plan.add(study, case.name, size, fold, fold, method)
             searches[case.name, method] = plan.refits.pop().search
-    run_plan(plan, records, make_parser().parse_args(["grid", "-", "--out", str(args.out)]), time.time())
+    run_plan(plan, records, RunOptions(), time.time())
 
     losses = {}
     for case in cases:
         schema = fit_schema(as_dataset(case.X, case.y, "classification"))
         train = replace(schema.encode(case.X), labels=schema.encode_labels(case.y)[0])
-        predictions = {"plain": lightgbm(case)(case.X_test)}
-        for method in METHODS:
+        predictions = {}
+        for method in args.methods:
             search = searches[case.name, method]
             for name, settings in (
                 ("default", search.defaults),
@@ -69,11 +70,16 @@ def main() -> None:
         losses[case.name] = {
             name: log_loss(case.y_test, found, labels=schema.classes) for name, found in predictions.items()
         }
-    loss = pd.DataFrame(losses).T
-    ratios = loss.div(loss.pop("plain"), axis=0)
-    print(pd.concat([ratios, mean_ratio(ratios).to_frame("mean ratio").T]).round(3).to_string())
-    for other in ("lsam default", "lightgbm tuned"):
-        print(f"lsam tuned over {other}: {np.exp(np.log(loss['lsam tuned'] / loss[other]).mean()):.3f}")
+    table, trials = pd.DataFrame(losses).T, read_trials(records, plan.outline())
+    for method in args.methods:
+        table[f"{method} ratio"] = table[f"{method} tuned"] / table[f"{method} default"]
+        table[f"{method} search minutes"] = {
+            search["labels"]["dataset"]: sum(trial["cpu_seconds"] for trial in found) / 60
+            for search, found in trials
+            if search["labels"]["method"] == method
+        }
+    table.loc["geometric mean"] = np.exp(np.log(table).mean())
+    print(table.round(4).to_string())
 
 
 if __name__ == "__main__":

@@ -185,12 +185,15 @@ def search_floor(command: str) -> Work:
     from lsam.study.serial import run_serially
     from lsam.study.tuning import plan_tune
     from lsam.study.worker import Site
+    from ray_jobs.schedulers import TuneScheduler
 
     def work() -> None:
         plan = plan_grid(read_study(Path("study.toml")), Path()) if command == "grid" else None
         list(
             run_serially(
-                plan or plan_tune(Source("table.csv"), "default", 4), Site(location=mkdtemp(), run="floor")
+                plan or plan_tune(Source("table.csv"), "default", 4),
+                Site(location=mkdtemp(), run="floor"),
+                TuneScheduler,
             )
         )
 

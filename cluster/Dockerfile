@@ -13,7 +13,7 @@ RUN apt-get update \
 # Ray's own user, by number so that Kubernetes can check runAsNonRoot.
 USER 1000
 
-# jax[cuda13] asks for the plugin of its own version, so pinning JAX pins the plugin too.
+# constraints.txt pins JAX's plugin, and CUDA's libraries at the version that driver 580 supports.
 # The VM autoscaler needs boto3, and the base image's may not suit the urllib3 pinned here.
 # Uncompiled bytecode would add seconds to the start of every worker. uv would skip the base image's packages,
 # so compileall does the work, and it may fail on files that are not meant to be imported.

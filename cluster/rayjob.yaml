@@ -17,6 +17,7 @@ spec:
     lsam grid /opt/lsam/studies/search.toml --out s3://BUCKET/search
     --gpus-per-trial 0.25 --wait-for-nodes 30m
   backoffLimit: 3 # Each retry is a new cluster, on which the same command resumes from the bucket.
+  # The operator needs a longer RAYJOB_STATUS_CHECK_TIMEOUT_SECONDS for that to hold; see docs/cluster.md.
   shutdownAfterJobFinishes: true
 
   # This pod holds the driver's log, and losing it too often fails the job.
@@ -60,7 +61,7 @@ spec:
               env: &env
                 - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
               resources:
-                requests: {cpu: "4", memory: 16Gi}
+                requests: {cpu: "4", memory: 16Gi, ephemeral-storage: 40Gi}
                 limits: {memory: 16Gi}
 
     workerGroupSpecs:
@@ -68,8 +69,10 @@ spec:
         replicas: 0 # KubeRay would hold the job back until this many spot pods were ready.
         minReplicas: 0
         maxReplicas: 16
+        labels:
+          lsam/cpu-jobs: "false" # Or the autoscaler would start these for CPU jobs, once the CPU group is full.
         rayStartParams:
-          num-cpus: "4" # One for each of a card's four trials. Ray would fill any more with CPU jobs.
+          num-cpus: "4" # One for each of a card's four trials.
         template:
           spec:
             serviceAccountName: lsam
@@ -84,12 +87,11 @@ spec:
                 imagePullPolicy: Always
                 env: *env
                 resources: # Fits a node of 8 vCPUs, 32 GiB and one card.
-                  requests: {cpu: "6", memory: 24Gi, nvidia.com/gpu: "1"}
+                  requests: {cpu: "6", memory: 24Gi, ephemeral-storage: 40Gi, nvidia.com/gpu: "1"}
                   limits: {memory: 24Gi, nvidia.com/gpu: "1"}
 
       # Gaps, imputation and LightGBM.
       - groupName: cpu
-        # From zero, the first CPU jobs would fit on the first GPU pod, and nothing would ask for this group.
         replicas: 1
         minReplicas: 1
         maxReplicas: 8
@@ -106,5 +108,5 @@ spec:
                 imagePullPolicy: Always
                 env: *env
                 resources: # Fits a node of 16 vCPUs and 64 GiB.
-                  requests: {cpu: "14", memory: 48Gi}
+                  requests: {cpu: "14", memory: 48Gi, ephemeral-storage: 40Gi}
                   limits: {memory: 48Gi}

@@ -41,7 +41,8 @@ available_node_types:
   gpu:
     min_workers: 0
     max_workers: 16
-    resources: {CPU: 4, GPU: 1} # A CPU for each of a card's four trials. Ray would fill any more with CPU jobs.
+    resources: {CPU: 4, GPU: 1} # A CPU for each of a card's four trials.
+    labels: {lsam/cpu-jobs: "false"} # Or the autoscaler would start these for CPU jobs, once the CPU type is full.
     docker:
       worker_run_options: [--gpus all]
     node_config:
@@ -53,7 +54,6 @@ available_node_types:
 
   # Gaps, imputation and LightGBM.
   cpu:
-    # From zero, the first CPU jobs would fit on the first GPU node, and nothing would ask for this type.
     min_workers: 1
     max_workers: 8
     resources: {CPU: 16}

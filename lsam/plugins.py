@@ -1,16 +1,18 @@
 """Users' own code, named by import path because workers would not see a registry in the driver."""
 
 import ast
+import os
 import pkgutil
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
+from importlib import invalidate_caches
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.metadata import packages_distributions, version
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lsam import storage
 from lsam.errors import InputError
@@ -36,17 +38,75 @@ def load_plugin(kind: str, path: str) -> Any:
 
 def fingerprints(*names: str) -> list[str]:
     """For each plug-in among the names, a digest of the code that it runs."""
-    return [_fingerprint(name) for name in names if is_plugin(name)]
+    return [_imported(name).digest for name in names if is_plugin(name)]
+
+
+class Code(NamedTuple):
+    """The user's modules in one folder, which other machines may not have."""
+
+    folder: Path
+    sources: tuple[tuple[str, bytes], ...]  # By their paths within the folder.
+
+    def install(self, spare: Path) -> None:
+        """Make the modules importable: from their folder if it is the same here, or else from `spare`."""
+        folder = self.folder
+        if not all(
+            os.access(folder / name, os.R_OK) and (folder / name).read_bytes() == source
+            for name, source in self.sources
+        ):
+            folder = spare
+            for name, source in self.sources:
+                with storage.atomic(spare / name) as new:
+                    new.write_bytes(source)
+        if self.sources:
+            sys.path.append(str(folder))
+
+
+NO_CODE = Code(Path(), ())
+
+
+@contextmanager
+def importing_from(folder: Path) -> Iterator[None]:
+    """Find plug-ins in this folder too. Its modules are forgotten afterwards, since they may be edited."""
+    known = set(sys.modules)
+    sys.path.append(str(folder := folder.absolute()))  # Last, so that it hides no installed package.
+    invalidate_caches()
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        _imported.cache_clear()
+        for name in set(sys.modules) - known:
+            if _is_beside(folder, name, getattr(sys.modules[name], "__file__", None)):
+                del sys.modules[name]
+
+
+def code_beside(folder: Path, names: Iterable[str]) -> Code:
+    """The modules in `folder` that these plug-ins import."""
+    folder = folder.absolute()
+    modules = [module for name in names for module in _imported(name).files.items()]
+    files = sorted({file for module, file in modules if _is_beside(folder, module, file)})
+    return Code(folder, tuple((str(file.relative_to(folder)), file.read_bytes()) for file in files))
+
+
+def _is_beside(folder: Path, module: str, file: str | Path | None) -> bool:
+    top = folder / module.partition(".")[0]
+    return bool(file) and (Path(str(file)).is_relative_to(top) or Path(str(file)) == top.with_suffix(".py"))
+
+
+class _Imported(NamedTuple):
+    files: dict[str, Path]  # Of the user's modules that a plug-in imports, however deep.
+    digest: str  # Of those files, and of the versions of the installed packages that they import.
 
 
 @cache
-def _fingerprint(path: str) -> str:
-    """Of the user's modules that the plug-in imports, however deep, and of installed ones' versions."""
+def _imported(path: str) -> _Imported:
     waiting = [
         path.partition(":")[0],
         getattr(load_plugin("plug-in", path), "__module__", None) or "builtins",
     ]
     found: dict[str, Any] = {}
+    files: dict[str, Path] = {}
     while waiting:
         name = waiting.pop()
         package = name.partition(".")[0]
@@ -55,12 +115,13 @@ def _fingerprint(path: str) -> str:
         if _is_installed(package):
             found[package] = [version(owner) for owner in _distributions().get(package, ())]
         elif (spec := _find(name)) and spec.has_location:
-            found[name] = storage.file_digest(file := Path(str(spec.origin)))
+            file = files[name] = Path(str(spec.origin)).absolute()
+            found[name] = storage.file_digest(file)
             waiting += [
                 name.rpartition(".")[0] or name,
                 *_imports(file, name if spec.submodule_search_locations else name.rpartition(".")[0]),
             ]
-    return storage.digest(found)
+    return _Imported(files, storage.digest(found))
 
 
 def _find(name: str) -> ModuleSpec | None:

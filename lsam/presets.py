@@ -67,9 +67,10 @@ WIDE: Choices = {"d_model": 64, "n_rounds": 1}
 # A search scores training's own patterns alone, so it may not choose the extra gaps: it would take none.
 SPACE: Space = {
     "n_rounds": [1, 2],
-    "d_model": [32, 64],
+    "n_layers": [2, 4],
+    "d_model": [32, 64, 128, 256],
     "steps": log_range(300, 3000),
-    "learning_rate": log_range(0.005, 0.025),
+    "learning_rate": log_range(0.004, 0.02),
     "scale_rate": log_range(0.03, 0.3),
     "weight_decay": log_range(0.1, 3.0),
     "head_decay": log_range(0.05, 1.0),

@@ -109,10 +109,12 @@ class Store:
         self.local: Path | None = None
         self.fs, self.root = fs.LocalFileSystem(), self.location
         if is_uri(location):
+            if location.startswith("s3://"):  # A small write is then one request, not three.
+                location += ("&" if "?" in location else "?") + "allow_delayed_open=true"
             try:  # For S3, this asks the network for the bucket's region.
                 self.fs, self.root = self._try("opened", lambda: fs.FileSystem.from_uri(location))
             except pa.ArrowException as error:
-                raise InputError(f"{location} cannot be opened: {_one_line(error)}") from None
+                raise InputError(f"{self} cannot be opened: {_one_line(error)}") from None
         if isinstance(self.fs, fs.LocalFileSystem):
             self.local = Path(self.root)
 
@@ -172,6 +174,16 @@ class Store:
         """Copy a flat folder in. The file `last` is written last, so it shows that the copy is complete."""
         for path in sorted(source.iterdir(), key=lambda path: path.name == last):
             self.write(f"{folder}/{path.name}".lstrip("/"), path)
+
+    @contextmanager
+    def staged(self, folder: str, last: str) -> Iterator[Path]:
+        """Yield the local path at which to make a flat folder; a remote store then uploads it."""
+        if self.local:
+            yield self.local / folder
+            return
+        with tempfile.TemporaryDirectory(prefix="lsam-") as scratch:
+            yield Path(scratch)
+            self.upload(Path(scratch), folder, last)
 
     def download(self, name: str, destination: Path) -> None:
         """Copy a file or a folder out."""

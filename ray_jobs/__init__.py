@@ -1,10 +1,14 @@
-"""The commands that run on Ray, the `lsam` entry point, and a Trainable for the user's own Tuner."""
+"""The commands that run on Ray, the `lsam` entry point, `run_study`, and a Trainable for any Tuner."""
 
 from importlib import import_module
 from typing import Any
 
-__all__ = ["LSAMTrainable", "write_training_shards"]
-_MODULES = {"LSAMTrainable": "ray_jobs.trainable", "write_training_shards": "lsam.data.training_shards"}
+__all__ = ["LSAMTrainable", "run_study", "write_training_shards"]
+_MODULES = {
+    "run_study": "ray_jobs.studies",
+    "LSAMTrainable": "ray_jobs.trainable",
+    "write_training_shards": "lsam.data.training_shards",
+}
 
 
 def __getattr__(name: str) -> Any:

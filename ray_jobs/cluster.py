@@ -6,6 +6,7 @@ import re
 import secrets
 import site
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
@@ -15,19 +16,14 @@ from unittest.mock import patch
 
 from lsam.cli.signals import signals_as_interrupts
 from lsam.errors import InputError
+from lsam.storage import Store
 
 CONNECT_SECONDS = 20
 
 # Ray reads these as it is imported, which is why this module imports it late.
 ALWAYS = {
-    "RAY_AIR_NEW_OUTPUT": "0",  # The new output prints a banner even when told to be silent.
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # It would answer SIGTERM with a native stack dump.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",
-    # The study's own records are what a run resumes from, and Tune's snapshots grow with every trial.
-    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
-    "TUNE_MAX_PENDING_TRIALS_PG": "1000000",  # `Dispatcher` limits them, for each kind of worker.
 }
 PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -36,9 +32,21 @@ PRIVATE = {
 }
 
 
+def is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
 @contextmanager
 def connect(address: str | None) -> Iterator[None]:
-    """Join the cluster at `address` or RAY_ADDRESS (set by `ray job submit`), or else start a private Ray."""
+    """Join the cluster at `address` or RAY_ADDRESS (set by `ray job submit`), or else start a private Ray.
+
+    A Ray that the caller has started is used as it is.
+    """
+    if is_connected():
+        if address:
+            raise InputError(f"This process has joined a Ray cluster already, so it cannot join {address}.")
+        yield
+        return
     address = address or os.environ.get("RAY_ADDRESS")
     # A cluster that runs on this machine is joined only if it is named.
     is_private = address in (None, "", "local")
@@ -74,3 +82,10 @@ def connect(address: str | None) -> Iterator[None]:
                 yield
         finally:
             ray.shutdown()
+
+
+def check_outlives_job(out: Store) -> None:
+    if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and out.local and "runtime_resources" in out.local.parts:
+        raise InputError(
+            f"--out {out} is in the job's working directory, which Ray deletes; give a full path."
+        )

@@ -4,7 +4,6 @@ import argparse
 import math
 import sys
 import time
-from pathlib import Path
 
 from lsam.analysis.scores import Scores
 from lsam.analysis.summary import mean_scores
@@ -14,44 +13,31 @@ from lsam.cli.signals import interrupted_status
 from lsam.cli.status import print_failures
 from lsam.errors import StorageError
 from lsam.presets import SETTINGS_FILE
-from lsam.study import tables
-from lsam.study.file import read_study
 from lsam.study.frames import check_trials_file, store_trials
-from lsam.study.grid import plan_grid
 from lsam.study.outline import get_outline
 from lsam.study.plan import Plan
 from lsam.study.records import MODEL, Records
-from lsam.study.results import RESULTS_FILE, Results, check_results_file, status, store_results
+from lsam.study.results import RESULTS_FILE, Results, status
 from lsam.study.tuning import plan_tune
 from ray_jobs.driver import open_folder, run_plan
+from ray_jobs.options import RunOptions
+from ray_jobs.schedulers import check_schedulers
+from ray_jobs.studies import Request, store_tables
 
 FAILED, UNFINISHED = 1, 3
 
 
 def grid(args: argparse.Namespace) -> int:
-    started, path = time.time(), Path(args.study).expanduser()
-    study, absent = read_study(path, args.set), list[str]()
-    if args.only:
-        study = tables.only(study, args.only)
-    if args.tables:
-        study, absent = tables.from_folder(study, Path(args.tables).expanduser())
-    records = open_folder(args.out, (RESULTS_FILE,))
-    check_results_file(records)
-    check_trials_file(records)
-    plan = plan_grid(study, path.parent, absent, records.store)
-    if args.only or absent:
-        plan.about["partial"] = True
-    if args.dry_run:
-        return _estimate(plan)
-    results, code = _run(plan, records, args, started)
-    stored = {cell["name"] for cell in (get_outline(records) or {}).get("cells", ())}
-    if stored.issuperset(refit.name for refit in plan.refits):  # If not, Ctrl-C came before this study began.
-        n_cells = len(store_results(records).cells)
-        store_trials(records)
+    started = time.time()
+    with Request(args.study, args.out, args.only, args.tables, args.set).planned() as (plan, records):
+        if args.dry_run:
+            return _estimate(plan)
+        results, code = _run(plan, records, args, started)
+    if stored := store_tables(plan, records):
         for table in mean_scores(Scores.of(results.cells, results.outline)) if results.cells else ():
             print_table(table.title, table.header, table.rows)
         seconds = time.time() - started
-        print(f"{n_cells:,} cells are in {records.store}/{RESULTS_FILE} ({seconds:,.0f} s).")
+        print(f"{len(stored.cells):,} cells are in {records.store}/{RESULTS_FILE} ({seconds:,.0f} s).")
     return _conclude(plan, results, records, code)
 
 
@@ -84,7 +70,7 @@ def _run(plan: Plan, records: Records, args: argparse.Namespace, started: float)
     """Run the plan. Return the results so far, and the exit status to use if some are missing."""
     code = UNFINISHED
     try:
-        run_plan(plan, records, args, started)
+        run_plan(plan, records, RunOptions.of(args), started)
     except KeyboardInterrupt:
         code = interrupted_status()
     except StorageError as error:
@@ -107,6 +93,7 @@ def _conclude(plan: Plan, results: Results, records: Records, code: int) -> int:
 
 
 def _estimate(plan: Plan) -> int:
+    check_schedulers(plan)
     rows = []
     for method in dict.fromkeys(cell.method for cell in plan.refits):
         searches = [search for search in plan.searches.values() if search.method == method]

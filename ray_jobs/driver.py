@@ -1,8 +1,6 @@
 """Run a plan from start to end: check the folder and the cluster, do what is left, and store the results."""
 
-import argparse
 import math
-import os
 import secrets
 import sys
 import time
@@ -10,14 +8,18 @@ from collections.abc import Callable
 
 from lsam import storage
 from lsam.errors import InputError
+from lsam.methods.registry import is_lsam
 from lsam.storage import Store
 from lsam.study.agenda import Agenda
 from lsam.study.outline import put_outline
 from lsam.study.plan import Plan
 from lsam.study.records import FORMAT, PLAN, VERSION, Records
 from lsam.study.worker import Site
+from lsam.study.write_behind import writing_behind
 from lsam.terminal import Update, progress_bar
-from ray_jobs.cluster import connect
+from ray_jobs.cluster import check_outlives_job, connect
+from ray_jobs.options import RunOptions
+from ray_jobs.schedulers import TuneScheduler, check_schedulers
 
 SMALL_TABLE_CELLS = 5_000_000
 LOG_SECONDS = 15.0
@@ -26,11 +28,7 @@ LOG_SECONDS = 15.0
 def open_folder(location: str, products: tuple[str, ...]) -> Records:
     """Open a study's folder. `products`, the files that the command replaces, may exist only in a study."""
     store = Store(location, patience=0)
-    is_ray_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-    if is_ray_job and store.local and "runtime_resources" in store.local.parts:
-        raise InputError(
-            f"--out {location} is in the job's working directory, which Ray deletes; give a full path."
-        )
+    check_outlives_job(store)
     if store.local and store.local.is_file():
         raise InputError(f"--out {location} is a file; name a folder.")
     outline = store.read(f"{PLAN}.json")
@@ -44,39 +42,50 @@ def open_folder(location: str, products: tuple[str, ...]) -> Records:
     return records
 
 
-def run_plan(plan: Plan, records: Records, args: argparse.Namespace, started: float) -> None:
-    agenda = Agenda(plan, records)
-    if agenda.finished:
-        put_outline(records, plan.outline())
-        agenda.sweep()
-        print("Everything is in the folder already; there is nothing to train.", file=sys.stderr)
-        return
+def run_plan(plan: Plan, records: Records, options: RunOptions, started: float) -> None:
+    with writing_behind(records.store) as store:
+        agenda = Agenda(plan, Records(store), TuneScheduler)
+        if agenda.finished:
+            put_outline(records, plan.outline())
+            print("Everything is in the folder already; there is nothing to train.", file=sys.stderr)
+        else:
+            with connect(options.address):
+                _run_on_ray(agenda, records, options, started)
+        if agenda.finished and not agenda.n_failed:
+            agenda.sweep()
+
+
+def _run_on_ray(agenda: Agenda, records: Records, options: RunOptions, started: float) -> None:
+    from ray_jobs import nodes, resources, tuner
+
+    plan = agenda.plan
+    check_schedulers(plan)
     site = Site(
         location=records.store.location,
         run=secrets.token_hex(8),
-        checkpoint_seconds=args.checkpoint_every,
-        deadline=started + args.time_budget,
+        checkpoint_seconds=options.checkpoint_every,
+        deadline=started + options.time_budget,
+        code=plan.code,
     )
     learners = [*plan.searches.values(), *plan.refits]
-    with connect(args.address):
-        from ray_jobs import resources, tuner
-
-        accelerated = resources.choose_resources(
-            args.cpus_per_trial,
-            args.gpus_per_trial if any(fit.accelerated for fit in learners) else 0,
-            is_small=all(fit.size.n_rows * fit.size.n_features < SMALL_TABLE_CELLS for fit in learners),
-            wait=args.wait_for_nodes,
-        )
-        resources.check_storage(site, Store(site.location, patience=0))
-        plan.publish(records)
-        try:
-            with progress_bar("Running") as update:
-                tuner.run_agenda(agenda, site, accelerated, _reporter(agenda, update))
-        finally:
-            if not records.store.local:
-                resources.clear_caches(site)
-    if agenda.finished and not agenda.n_failed:
-        agenda.sweep()
+    accelerated = resources.choose_resources(
+        options.cpus_per_trial,
+        options.gpus_per_trial if any(fit.accelerated for fit in learners) else 0,
+        is_small=all(fit.size.n_rows * fit.size.n_features < SMALL_TABLE_CELLS for fit in learners),
+        wait=options.wait_for_nodes,
+    )
+    nodes.check_storage(site.location)
+    plan.publish(records)
+    watch = nodes.NodeWatch(
+        agenda.records, options.wait_for_nodes, any(is_lsam(fit.method) for fit in learners)
+    )
+    try:
+        with progress_bar("Running") as update:
+            tuner.run_agenda(agenda, site, accelerated, watch, _reporter(agenda, update))
+    finally:
+        watch.close()
+        if plan.code.sources or not records.store.local:
+            nodes.clear_caches(site.cache)
 
 
 def _reporter(agenda: Agenda, update: Update) -> Callable[[], None]:

@@ -1,26 +1,25 @@
-"""The CPUs and GPUs that each job reserves, and checks that the nodes can use them and the storage."""
+"""The CPUs and GPUs that each job reserves, and how many jobs a cluster has room for."""
 
 import logging
 import math
-import os
-import shutil
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray.util import placement_group, remove_placement_group
 
-from lsam.errors import InputError, StorageError
-from lsam.storage import Store
-from lsam.study.worker import Site
+from lsam.errors import InputError
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("lsam.ray")
 
 SMALL_TRIAL_GPUS = 0.25
 USABLE_MEMORY = 0.85  # Of a trial's share of a card; the rest is for CUDA's own context.
 HEADROOM = 0.25
-PROBE_SECONDS = 120.0
+# A node with this label at "false" gets only jobs that use a GPU, and an autoscaler starts it for no others.
+CPU_JOBS_LABEL = "lsam/cpu-jobs"
+
+Nodes = list[dict[str, float]]  # The resources of each.
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,15 @@ class Resources:
     def bundle(self) -> dict[str, float]:
         return {"CPU": self.cpus} | ({"GPU": self.gpus} if self.gpus else {})
 
-    def count(self, nodes: list[dict[str, float]]) -> int:
+    def __str__(self) -> str:
+        return f"{self.cpus} CPUs and {self.gpus:g} GPUs"
+
+    def label_selector(self, without: Collection[str] = ()) -> dict[str, str]:
+        """Which nodes Ray may use or start for such a job. `without` holds the ids of nodes to avoid."""
+        avoided = {"ray.io/node-id": f"!in({','.join(sorted(without))})"} if without else {}
+        return avoided if self.gpus else avoided | {CPU_JOBS_LABEL: "!false"}
+
+    def count(self, nodes: Nodes) -> int:
         """How many such jobs fit on these nodes at once. A share of a GPU cannot span two cards."""
         total = 0
         for node in nodes:
@@ -54,10 +61,11 @@ class Resources:
 
 
 def queue_limits(
-    accelerated: Resources, nodes: list[dict[str, float]], n_asking: int, free_gpus: float
+    accelerated: Resources, nodes: Nodes, cpu_nodes: Nodes, n_asking: int, free_gpus: float
 ) -> dict[Resources, int]:
     """How many jobs of each kind to hand out at once, when `n_asking` GPU jobs are out already.
 
+    `cpu_nodes` are those of the `nodes` that take jobs without a GPU.
     Jobs queued beyond the workers keep actors alive between jobs, and make an autoscaler grow.
     """
 
@@ -68,105 +76,69 @@ def queue_limits(
     limits = {accelerated: with_headroom(accelerated.count(nodes))}
     if accelerated.gpus:
         n_placed = round((sum(node.get("GPU", 0) for node in nodes) - free_gpus) / accelerated.gpus)
-        n_wanted = min(n_asking, accelerated.count(nodes))
+        n_wanted, n_shared = min(n_asking, accelerated.count(nodes)), accelerated.count(cpu_nodes)
         # While a GPU job waits for a CPU, hold back CPU jobs so that it gets the next free one.
-        is_starved, n_plain = n_placed < n_wanted, plain.count(nodes)
-        limits[plain] = n_plain - n_wanted if is_starved else with_headroom(n_plain - n_placed)
+        is_starved, n_plain = n_placed < n_wanted, plain.count(cpu_nodes)
+        n_free = n_plain - min(max(n_wanted, n_placed), n_shared)
+        limits[plain] = n_free if is_starved and n_shared else with_headroom(n_free)
     return limits
 
 
-def live_nodes() -> dict[str, dict[str, float]]:
-    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+def live_nodes(resources: Resources | None = None) -> dict[str, dict[str, float]]:
+    """The resources of each node by its id: of all, or of those whose labels admit such jobs."""
+    selector = resources.label_selector() if resources else {}
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    return {
+        node["NodeID"]: node["Resources"]
+        for node in nodes
+        if CPU_JOBS_LABEL not in selector or node["Labels"].get(CPU_JOBS_LABEL) != "false"
+    }
+
+
+def has_gpus() -> bool:
+    """Whether the cluster has a GPU, has had one, or has an autoscaler that can start one."""
+    possible = ray._private.state.state.get_max_resources_from_cluster_config() or {}
+    return any(found.get("GPU") for found in (possible, *(node["Resources"] for node in ray.nodes())))
 
 
 def choose_resources(cpus: int, gpus: float | None, *, is_small: bool, wait: float) -> Resources:
-    """The resources of a job that can use a GPU. An autoscaler has `wait` seconds to bring a node."""
-    nodes = list(live_nodes().values())
-    has_cards = any(node.get("GPU") for node in nodes)
-    if wait and gpus is None and not has_cards:
-        logger.warning(
-            "No GPU is up, so all runs on CPUs; --gpus-per-trial would ask the autoscaler for one."
-        )
-    automatic = (SMALL_TRIAL_GPUS if is_small else 1.0) if has_cards else 0.0
-    wanted = Resources(cpus, automatic if gpus is None else gpus)
+    """The resources of a job that can use a GPU. Unless there is time to `wait`, a node must have them."""
+    if gpus is None:
+        gpus = (SMALL_TRIAL_GPUS if is_small else 1.0) if has_gpus() else 0.0
+        if wait and not gpus:
+            logger.warning(
+                "The cluster shows no GPU, so all runs on CPUs; --gpus-per-trial would wait for one."
+            )
+    wanted = Resources(cpus, gpus)
+    nodes = list(live_nodes(wanted).values())
     if not wanted.count(nodes) and not wait:
-        most = {name: max(node.get(name, 0) for node in nodes) for name in ("CPU", "GPU")}
+        most = {name: max((node.get(name, 0) for node in nodes), default=0) for name in ("CPU", "GPU")}
         raise InputError(
-            f"No node has the {cpus} CPUs and {wanted.gpus:g} GPUs that a trial asks for; the most are "
-            f"{most['CPU']:g} and {most['GPU']:g}. Ask for less, or give an autoscaler --wait-for-nodes."
+            f"No node has the {wanted} that a trial asks for; the most are {most['CPU']:g} and "
+            f"{most['GPU']:g}. Ask for less, or give an autoscaler --wait-for-nodes."
         )
-    if not wanted.gpus and wanted.count(nodes):
-        return wanted
-    task = ray.remote(num_cpus=wanted.cpus, num_gpus=wanted.gpus, max_calls=1)(_device_problem)
-    probe, deadline = task.remote(wanted), time.monotonic() + wait
-    while not ray.wait([probe], timeout=1)[0]:
-        # A node that fits may be busy with another job, and is worth waiting for.
-        if time.monotonic() > deadline and not wanted.count(list(live_nodes().values())):
-            raise InputError(f"No node with {cpus} CPUs and {wanted.gpus:g} GPUs came within {wait:g} s.")
-    if not (problem := ray.get(probe)):
-        return wanted
-    if gpus is not None:
-        raise InputError(f"A worker with a GPU cannot use it; install lsam[cuda] there. JAX said: {problem}")
-    logger.warning("The cluster has GPUs, but JAX cannot use them, so all runs on CPUs; install lsam[cuda].")
-    return Resources(cpus)
+    return wanted
 
 
-def check_storage(site: Site, store: Store) -> None:
-    """Check that every node can read what the driver wrote to the store, and can write to it."""
-    name = f"probes/{site.run}"
-    store.write(name, site.run.encode())
-    try:
-        problems = _on_each_node(_storage_problem, site, name)
-    finally:
-        store.delete(name)
-    if problem := next(filter(None, problems), None):
-        raise StorageError(
-            f"{problem} Give --out a shared mount or an s3:// address that every node can use."
+def workers_resources(n_workers: int, cpus: int, gpus: int | None, wait: float) -> Resources:
+    """The resources of each worker of one fit. An autoscaler has `wait` seconds to make room for all."""
+    wanted, deadline = Resources(cpus, int(has_gpus()) if gpus is None else gpus), time.monotonic() + wait
+
+    def count() -> int:
+        return wanted.count(list(live_nodes(wanted).values()))
+
+    if count() < n_workers and wait:
+        logger.warning(
+            f"Waiting for room for {n_workers} workers with {wanted}; there is room for {count()}."
         )
-
-
-def clear_caches(site: Site) -> None:
-    _on_each_node(_clear_cache, site, timeout=10)
-
-
-def _on_each_node(function: Any, *args: Any, timeout: float = PROBE_SECONDS) -> list[Any]:
-    """Call `function` on each node, and return the answers that come: a node may be lost at any time."""
-    task = ray.remote(num_cpus=0, max_retries=0)(function)
-    calls = [
-        task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(*args)
-        for node in live_nodes()
-    ]
-    answers = []
-    for call in ray.wait(calls, num_returns=len(calls), timeout=timeout)[0]:
-        try:
-            answers.append(ray.get(call))
-        except ray.exceptions.RayError as error:
-            answers.append(f"A node cannot run lsam: {error.cause}." if hasattr(error, "cause") else None)
-    return answers
-
-
-def _device_problem(resources: Resources) -> str | None:
-    os.environ.update(resources.environment())
-    import jax
-
-    try:
-        jax.devices()
-    except (RuntimeError, AssertionError) as error:
-        return " ".join(str(error).split())[:200] or "it has no CUDA backend."
-    return None
-
-
-def _storage_problem(site: Site, name: str) -> str | None:
-    node = f"The node at {ray.util.get_node_ip_address()}"
-    try:
-        store = Store(site.location, patience=0)
-        if store.read(name) != site.run.encode():
-            return f"{node} does not see the files in {store}."
-        store.write(name, site.run.encode())
-    except StorageError as error:
-        return f"{node} says: {error}"
-    return None
-
-
-def _clear_cache(site: Site) -> None:
-    shutil.rmtree(site.cache, ignore_errors=True)
+        selectors = [wanted.label_selector()] * n_workers
+        demand = placement_group([wanted.bundle()] * n_workers, bundle_label_selector=selectors)
+        while count() < n_workers and time.monotonic() < deadline:
+            time.sleep(1)
+        remove_placement_group(demand)
+    if count() < n_workers:
+        raise InputError(
+            f"The cluster has room for {count()} workers with {wanted}, not for {n_workers}. "
+            "Ask for less, or give an autoscaler a longer --wait-for-nodes."
+        )
+    return wanted

@@ -1,6 +1,7 @@
 """One setting of LSAM as a trial of the user's own Ray Tuner. It is the loop that fits and studies use."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,8 @@ class LSAMTrainable(tune.Trainable):
         setting = make_setting("default", {name: config[name] for name in config if name not in OWN_KEYS})
         plans = make_plans(self._table, [setting], config.get("seed", 0), config.get("n_folds"))
         self._trainer = Trainer(self._table, plans)
-        self._continue_from(self._trainer.start())
+        self._start = self._trainer.start()
+        self._continue_from(self._start)
         return True
 
     def step(self) -> dict[str, Any]:
@@ -61,12 +63,12 @@ class LSAMTrainable(tune.Trainable):
         from lsam.training import archive
 
         with archive.packed(to_tree(self._trainer.on_host(self._state))) as path:
-            Path(checkpoint_dir, STATE_FILE).write_bytes(path.read_bytes())
+            shutil.copyfile(path, Path(checkpoint_dir, STATE_FILE))
 
     def load_checkpoint(self, checkpoint: Any) -> None:
         from lsam.training import archive
 
-        start, path = self._trainer.start(), Path(checkpoint, STATE_FILE)
+        start, path = self._start, Path(checkpoint, STATE_FILE)
         state = from_tree(archive.from_bytes(path.read_bytes(), str(path), like=to_tree(start)), start)
         if state.step >= self._trainer.checks[0][-1]:  # It comes from a trial with a larger budget.
             state = state._replace(best=(state.best[0]._replace(progress=1.0),))

@@ -9,6 +9,7 @@ from lsam.presets import make_setting
 from lsam.study.serial import run_serially
 from lsam.study.worker import Site
 from lsam.table import Table
+from ray_jobs.schedulers import TuneScheduler
 
 QUICK = {"steps": 100}
 
@@ -48,7 +49,7 @@ def setting(preset="default", **changes):
 def run_here(plan, folder, *, until=lambda job, event: False, **site):
     """Run a plan, or vanish at the first event that `until` accepts. Returns the jobs that ran."""
     jobs = {}
-    for job, event in run_serially(plan, Site(location=str(folder), run="test", **site)):
+    for job, event in run_serially(plan, Site(location=str(folder), run="test", **site), TuneScheduler):
         jobs[id(job)] = job
         if until(job, event):
             break

@@ -117,3 +117,25 @@ def _curve(scores: Scores, cells: pd.DataFrame, metric: Metric) -> pd.DataFrame:
     contenders = dict.fromkeys(point[1:] for point in means.index)
     order = sorted(contenders, key=lambda contender: scores.methods.index(contender[0]))
     return means.unstack(CONTENDER)[order].sort_index() if len(means) else pd.DataFrame()
+
+
+def fold_spread(scores: Scores) -> Iterator[Section]:
+    """How much the study's metric, or else its loss, differs between folds."""
+    metrics = (
+        scores.metrics[:1] if scores.headline else [loss for loss in LOSSES if loss.column in scores.cells]
+    )
+    for metric in metrics:
+        rows = []
+        for condition in scores.conditions:
+            folds = condition.cells.groupby(["dataset", *CONTENDER], sort=False)[metric.column]
+            spread = folds.agg(["count", "mean", "std", "min", "max"]).query("count > 1")
+            for (table, *contender), n_folds, *figures in spread.itertuples():
+                rounded = (Rounded(figure, ".4g") for figure in figures)
+                rows.append([condition.title, table, label(tuple(contender)), n_folds, *rounded])
+        if rows:
+            text = "Folds share training rows, so their spread is no standard error of the mean."
+            header = ["gaps", "table", "contender", "folds", "mean", "standard deviation", "least", "most"]
+            name, chapter = f"{metric.column}-spread", "Spread over folds"
+            yield Section(
+                f"Test {metric.title} over the folds", text, header, rows, name=name, chapter=chapter
+            )

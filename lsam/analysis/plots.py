@@ -89,3 +89,39 @@ def loss_by_rate(curves: Mapping[str, pd.DataFrame], methods: Sequence[str], fig
     names = [shortened(label(contender), MAX_LABEL) for contender in lines]
     n_columns = min(len(methods), 3)
     figure.legend(lines.values(), names, loc="outside lower center", ncols=n_columns, frameon=False)
+
+
+def best_loss_by_time(curves: Mapping[str, Sequence[tuple[str, pd.Series]]], figure: Figure) -> None:
+    """Plot a pane for each method, with a line for each search: its table's name, and its loss by time."""
+    tables = list(dict.fromkeys(table for searches in curves.values() for table, _ in searches))
+    colours = _colours(tables) if len(tables) <= len(COLOURS) else {}
+    figure.set_size_inches(8, 2.7 * len(curves) + 0.4)
+    lines = {}
+    for axes, (method, searches) in zip(
+        figure.subplots(len(curves), squeeze=False).flat, curves.items(), strict=True
+    ):
+        for table, losses in searches:
+            style = {
+                "color": colours.get(table, COLOURS[0]),
+                "alpha": 0.9 if colours else 0.4,
+                "linewidth": 1,
+            }
+            (lines[table],) = axes.step(losses.index, losses, ".-", where="post", markevery=[-1], **style)
+        axes.set_title(shortened(method, MAX_LABEL), size=10)
+        axes.set(xlabel="Seconds of trials", ylabel="Best loss over the first trial's", xscale="log")
+    if colours:
+        names = [shortened(table, MAX_LABEL) for table in lines]
+        figure.legend(lines.values(), names, loc="outside lower center", ncols=3, frameon=False)
+
+
+def importances(by_search: pd.DataFrame, figure: Figure) -> None:
+    """Plot each setting's mean as a bar, and each search's value as a dot."""
+    figure.set_size_inches(8, 0.8 + 0.24 * by_search.shape[1])
+    axes, places = figure.subplots(), np.arange(by_search.shape[1])
+    axes.barh(places, by_search.mean(), color=COLOURS[0], alpha=0.45)
+    axes.plot(
+        by_search.to_numpy().ravel(), np.tile(places, len(by_search)), ".", color=COLOURS[0], markersize=4
+    )
+    axes.set_yticks(places, [shortened(name, MAX_LABEL) for name in by_search])
+    axes.set_xlabel("Importance; a dot is one search")
+    axes.invert_yaxis()

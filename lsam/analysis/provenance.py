@@ -6,13 +6,12 @@ from collections.abc import Iterator
 
 from lsam.analysis.section import Rounded, Section
 from lsam.study.records import Record, Records
-from lsam.study.results import Results, read_trials
+from lsam.study.results import Results, Searches
 
 CHAPTER = "How it ran"
 
 
-def sections(results: Results, records: Records) -> Iterator[Section]:
-    searches = read_trials(records, results.outline)
+def sections(results: Results, searches: Searches, records: Records) -> Iterator[Section]:
     yield _cost(results, searches, records)
     yield _failures(results, searches)
     if tables := results.outline.get("tables"):
@@ -24,7 +23,7 @@ def sections(results: Results, records: Records) -> Iterator[Section]:
             yield Section(title, "", ["name", "value"], rows, name=key, chapter=CHAPTER)
 
 
-def _cost(results: Results, searches: list[tuple[Record, list[Record]]], records: Records) -> Section:
+def _cost(results: Results, searches: Searches, records: Records) -> Section:
     spent = defaultdict(list)
     for cell in results.cells:
         spent[cell["method"], "cells"].append(cell)
@@ -51,7 +50,7 @@ def _cost(results: Results, searches: list[tuple[Record, list[Record]]], records
     return Section("Cost", text, header, rows, name="cost", chapter=CHAPTER)
 
 
-def _failures(results: Results, searches: list[tuple[Record, list[Record]]]) -> Section:
+def _failures(results: Results, searches: Searches) -> Section:
     header = ["dataset", "missingness", "gap_rate", "column_share", "imputer", "method", "fold", "error"]
     n_trials = sum(trial["state"] == "failed" for _, trials in searches for trial in trials)
     text = f"{len(results.failures):,} cells and {n_trials:,} trials failed."

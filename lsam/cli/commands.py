@@ -38,7 +38,11 @@ def add_fit(commands: Commands) -> None:
     parser.add_argument("--out", metavar="MODEL", required=True, help="a new folder, or a model to replace")
     add = parser.add_argument_group("training").add_argument
     add("--preset", metavar="NAME", default="default", help=PRESET_HELP)
-    add("--settings", metavar="PATH", help="the folder that 'lsam tune' left, or its settings.json")
+    add("--settings", metavar="PATH", help="the --out of 'lsam tune' or 'lsam grid', or a settings.json")
+    add(
+        "--search", metavar="N", type=at_least(0), help="which of its searches, as 'lsam status' numbers them"
+    )
+    add("--trial", metavar="N", type=at_least(0), help="this trial of the search, in place of its winner")
     set_help = "change a setting, as in steps=600; repeatable"
     add("--set", metavar="NAME=VALUE", action="append", type=_setting, default=[], help=set_help)
     add("--seed", type=at_least(0), default=0, help="fixes splits, weights and dropout (default: 0)")
@@ -151,7 +155,9 @@ def add_study_commands(commands: Commands) -> None:
     add = add_command(commands, "lsam.cli.status:status", summary).add_argument
     add("folder", metavar="DIR", help="the --out of lsam grid or lsam tune")
     add("--json", action="store_true", help="print all of it as JSON")
-    add("--tensorboard", metavar="LOGDIR", help="also write the trials' learning curves here")
+    add("--tensorboard", metavar="LOGDIR", help="also write the trials' settings and curves here")
+    add("--mlflow", metavar="URI", help="also log the trials to this MLflow tracking store")
+    add("--follow", action="store_true", help="go on writing to those two until the study ends")
 
     summary = "compare a study's methods: tables, ranks, tests and figures"
     add = add_command(commands, "lsam.cli.report:report", summary, suffix=", in DIR/report.html").add_argument

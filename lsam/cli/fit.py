@@ -1,32 +1,52 @@
 """`lsam fit`: from a labelled table to a saved model."""
 
 import argparse
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lsam import storage
 from lsam.cli.display import SCORE_NAMES, number, print_schema, print_table
 from lsam.cli.options import given_options
-from lsam.config import REVISION
+from lsam.config import MODEL_FILE, REVISION
 from lsam.data.options import ReadOptions
 from lsam.data.schema import Schema
 from lsam.data.sources import Source, load_dataset
 from lsam.errors import InputError, StorageError
-from lsam.presets import SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION, resolve_settings
-from lsam.storage import is_uri, localize, read_json
+from lsam.presets import SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION, Settings, resolve_settings
+from lsam.storage import Store
 from lsam.table import Table
 from lsam.terminal import printable, progress_bar
 from lsam.training.checkpoints import FitCheckpoints
 
+if TYPE_CHECKING:
+    from lsam.estimator.predictor import Predictor
+
 
 def fit(args: argparse.Namespace) -> None:
-    changes = dict(args.set)
-    settings = [setting | changes for setting in _tuned(args.settings)] if args.settings else changes or None
-    resolve_settings(args.preset, settings)  # Refuses a bad setting before JAX or the table is loaded.
+    settings = given_settings(args)  # Refuses a bad setting before JAX or the table is loaded.
 
+    from lsam.estimator.saving import check_destination
+
+    out = check_destination(args.out)
+    checkpoints = FitCheckpoints(out, args.checkpoint_every)
+    save(train(args, settings, checkpoints), Store(str(out)), checkpoints)
+
+
+def given_settings(args: argparse.Namespace) -> Settings:
+    if not args.settings and (args.search, args.trial) != (None, None):
+        raise InputError("--search and --trial need --settings, the folder of a search.")
+    changes = dict(args.set)
+    settings = [setting | changes for setting in _tuned(args)] if args.settings else changes or None
+    resolve_settings(args.preset, settings)
+    return settings
+
+
+def train(
+    args: argparse.Namespace, settings: Settings, checkpoints: FitCheckpoints, **options: Any
+) -> "Predictor":
+    """Read the table, describe it, and fit it. `options` are those of `fit_predictor`."""
     from lsam.estimator.fitting import fit_predictor
-    from lsam.estimator.saving import check_destination, save_predictor
 
     def describe(schema: Schema, table: Table) -> None:
         checkpoints.begin(storage.digest(table.digest, args.folds, REVISION))
@@ -34,23 +54,19 @@ def fit(args: argparse.Namespace) -> None:
         summary = _summary(dataset.target_name, schema.classes.tolist(), table, len(schema.features))
         print(printable(summary), end="\n\n", flush=True)
 
-    out = check_destination(args.out)
-    checkpoints = FitCheckpoints(out, args.checkpoint_every)
     with progress_bar("Reading"):
         dataset = load_dataset(source_from(args))
     with progress_bar("Training") as update:
-        predictor = fit_predictor(
-            dataset,
-            args.preset,
-            settings,
-            n_folds=args.folds,
-            seed=args.seed,
-            on_encoded=describe,
-            on_progress=update,
-            run=checkpoints.run,
-        )
+        options |= {"on_encoded": describe, "on_progress": update, "run": checkpoints.run}
+        return fit_predictor(dataset, args.preset, settings, n_folds=args.folds, seed=args.seed, **options)
+
+
+def save(predictor: "Predictor", out: Store, checkpoints: FitCheckpoints) -> None:
+    from lsam.estimator.saving import save_predictor
+
     try:
-        save_predictor(predictor, out)
+        with out.staged("", last=MODEL_FILE) as folder:
+            save_predictor(predictor, folder)
     except (OSError, StorageError) as error:
         kept = " The same command resumes from its checkpoints." * bool(checkpoints.names)
         raise StorageError(f"The model cannot be saved in {out}: {str(error).rstrip('.')}.{kept}") from None
@@ -80,14 +96,22 @@ def _summary(target: str, classes: list[Any], table: Table, n_features: int) -> 
     return f"{len(table):,} rows{groups}, {n_features:,} features. The target {target!r}: {outcome}."
 
 
-def _tuned(location: str) -> list[dict[str, Any]]:
-    if is_uri(location) and not location.endswith(".json"):
-        location = f"{location.rstrip('/')}/{SETTINGS_FILE}"
-    path = localize(location).expanduser()
-    path = path / SETTINGS_FILE if path.is_dir() else path
-    if not path.is_file():
-        raise InputError(f"There is no {path}; --settings takes the folder of a finished 'lsam tune'.")
-    settings = read_json(path, SETTINGS_FORMAT, SETTINGS_VERSION).get("settings")
+def _tuned(args: argparse.Namespace) -> list[dict[str, Any]]:
+    """The settings that --settings, --search and --trial name."""
+    from lsam.study.records import Records
+    from lsam.study.winners import find_settings
+
+    store = Store(args.settings, patience=0)
+    is_whole = args.search is None and args.trial is None
+    name = "" if store.is_file() else SETTINGS_FILE
+    if not (is_whole and store.exists(name)):
+        if not name:
+            raise InputError(f"{store} is a file; --search and --trial need the folder of a search.")
+        return find_settings(Records(store), args.search, args.trial)
+    where = f"{store}/{name}".rstrip("/")
+    settings = storage.from_json(store.read(name) or b"", SETTINGS_FORMAT, SETTINGS_VERSION, where).get(
+        "settings"
+    )
     if not (isinstance(settings, list) and all(isinstance(setting, dict) for setting in settings)):
-        raise InputError(f"{path} must hold a list of settings under the key 'settings'.")
+        raise InputError(f"{where} must hold a list of settings under the key 'settings'.")
     return settings

@@ -26,7 +26,18 @@ from lsam.terminal import printable
 PIPE_CLOSED = 141  # What a shell reports for SIGPIPE.
 # The library names a Python argument in backticks. Quoted text is the user's, and is passed over.
 ARGUMENT = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*")|`(?:read_options\[')?(\w+)(?:'\])?(?:=False)?`""")
-NAMES = ("task", "preset", "settings", "categorical", "encoding", "separator", "sheet", "missing", "decimal")
+NAMES: tuple[str, ...] = (
+    "task",
+    "preset",
+    "settings",
+    "categorical",
+    "encoding",
+    "separator",
+    "sheet",
+    "missing",
+    "decimal",
+)
+NAMES += ("search", "trial")
 FLAGS = {name: f"--{name}" for name in NAMES}
 FLAGS |= {
     "y": "--target",

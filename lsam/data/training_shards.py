@@ -1,6 +1,5 @@
 """A user's table as the shards that a fit would train on, for trials on other machines."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +20,8 @@ def write_training_shards(
     `roles` are those of an estimator's `fit`.
     """
     store = Store(str(folder), patience=0)
-    with training_table(as_dataset(X, y, task, **roles)) as (_, table):
-        if store.local:
-            write_shards(table, store.local)
-            return store.location
-        if store.sizes() and not store.exists(MANIFEST):
-            raise InputError(f"{store} exists and holds no shards; choose another address.")
-        with tempfile.TemporaryDirectory(prefix="lsam-") as scratch:
-            write_shards(table, Path(scratch))
-            store.upload(Path(scratch), "", last=MANIFEST)
+    if not store.local and store.sizes() and not store.exists(MANIFEST):
+        raise InputError(f"{store} exists and holds no shards; choose another address.")
+    with training_table(as_dataset(X, y, task, **roles)) as (_, table), store.staged("", MANIFEST) as path:
+        write_shards(table, path)
     return store.location

@@ -38,12 +38,14 @@ class Compiled:
         outputs: dict[int, np.ndarray] = {}
         for network, indices, parts in self.stacks:
             block = [None if array is None else pad(array, network.n_features) for array in arrays]
-            outputs.update(zip(indices, np.asarray(_apply(network, self.backend, parts, block)), strict=True))
+            outputs.update(
+                zip(indices, np.asarray(stacked_outputs(network, self.backend, parts, block)), strict=True)
+            )
         return [outputs[at] for at in sorted(outputs)]
 
 
 @quick_jit(static_argnames=("network", "backend"))
-def _apply(network: Network, backend: str, parts: Any, block: Any) -> Array:
+def stacked_outputs(network: Network, backend: str, parts: Any, block: Any) -> Array:
     """The outputs for a block of rows, or of their subsets, as setting x member x row x width."""
 
     def one(params: Tree, constants: Tree) -> Array:

@@ -24,7 +24,7 @@ from lsam.presets import Setting, Settings, resolve_settings
 from lsam.table import Table
 from lsam.tasks import Task
 from lsam.training.loop import State, Trainer, TrainingPlan
-from lsam.training.pool import Pool
+from lsam.training.pool import Pool, Trained
 
 N_PATTERNS = 1021
 CONFORMAL_ROWS, CONFORMAL_CELLS = 10_000, 2_000_000
@@ -35,19 +35,32 @@ def fit_predictor(
     preset: str,
     settings: Settings,
     *,
-    n_folds: int | None,
-    seed: int,
     on_encoded: Callable[[Schema, Table], Any] = lambda schema, table: None,
     **options: Any,
 ) -> Predictor:
-    """`options` are those of `_train`."""
-    resolved = resolve_settings(preset, settings)
+    """`options` are those of `fit_encoded`."""
+    resolve_settings(preset, settings)  # Refuses a bad setting before the table is encoded.
     with training_table(dataset) as (schema, table):
         on_encoded(schema, table)
-        values = fit_value_model(table)
-        # Extra gaps at random seldom take an important feature and leave the rest, as real ones may.
-        lone = np.random.default_rng(0).multinomial(1, values.importances, N_PATTERNS) == 0
-        ensemble, rows, predictions = _train(table, resolved, [lone], seed=seed, n_folds=n_folds, **options)
+        return fit_encoded(dataset, schema, table, preset, settings, **options)
+
+
+def fit_encoded(
+    dataset: Dataset,
+    schema: Schema,
+    table: Table,
+    preset: str,
+    settings: Settings,
+    *,
+    n_folds: int | None,
+    seed: int,
+    **options: Any,
+) -> Predictor:
+    """Fit on `table`: rows of the dataset, as the schema encodes them. `options` are those of `_train`."""
+    resolved, values = resolve_settings(preset, settings), fit_value_model(table)
+    # Extra gaps at random seldom take an important feature and leave the rest, as real ones may.
+    lone = np.random.default_rng(0).multinomial(1, values.importances, N_PATTERNS) == 0
+    ensemble, rows, predictions = _train(table, resolved, [lone], seed=seed, n_folds=n_folds, **options)
     conformal = Conformal.fit(ensemble.task, values, rows, predictions)
     parameters = {"preset": preset, "settings": settings, "n_folds": n_folds, "random_state": seed}
     return Predictor(schema, ensemble, dataset.roles, parameters | dataset.parameters, values, conformal)
@@ -83,10 +96,12 @@ def _train(
     run: Callable[[Trainer], Iterator[State]] = Trainer.run,
     on_progress: Callable[[float], Any] = lambda share: None,
     backend: str = "",
+    train_pool: Callable[[Pool], list[Trained]] = Pool.train,
 ) -> tuple[Ensemble, Table, np.ndarray]:
     """The ensemble, validation rows under calibration's gaps and under `more_gaps`, and their predictions.
 
     `run` may wrap the loop, as checkpoints do. `on_progress` gets the share of the work done.
+    `train_pool` may train on other machines.
     """
     backend = backend or jax.default_backend()
     plans = dict(zip(make_plans(table, settings, seed, n_folds), settings, strict=True))
@@ -99,15 +114,15 @@ def _train(
     ]
     n_blends, patterns = len(patterns), patterns + [(spared, True) for spared in more_gaps]
     n_stages = 1 if table.times is None else 2
-    trained = Pool(
-        table, list(plans), backend, run, lambda share: on_progress(share / n_stages), patterns
-    ).train()
+    trained = train_pool(
+        Pool(table, list(plans), backend, run, lambda share: on_progress(share / n_stages), patterns)
+    )
     if not trained:
         raise DivergedError("Training diverged with every setting; lower learning_rate.")
     final = trained
     if table.times is not None:  # No member has trained on the latest rows, so all train again on every row.
         refits = [one.plan.on_all_rows(table, one.step) for one in trained]
-        final = Pool(table, refits, backend, run, lambda share: on_progress(0.5 + share / 2), ()).train()
+        final = train_pool(Pool(table, refits, backend, run, lambda share: on_progress(0.5 + share / 2), ()))
         if len(final) < len(trained):
             raise DivergedError("Training on all rows diverged; lower learning_rate.")
     settled = (plans[one.plan].flat() for one in trained)

@@ -1,7 +1,5 @@
 """Methods by name. A name is all that travels to a worker."""
 
-from functools import cache
-
 from lsam.errors import InputError
 from lsam.methods.boosting import Boosting
 from lsam.methods.networks import Networks
@@ -14,7 +12,6 @@ BUILT_IN: dict[str, Method] = {method_name(preset): Networks(preset) for preset 
 BUILT_IN |= {"lightgbm": Boosting(published=False), "lightgbm-paper": Boosting(published=True)}
 
 
-@cache
 def get_method(name: str) -> Method:
     """A plug-in's path names a `Method`, or what makes a scikit-learn estimator."""
     if name in BUILT_IN:
@@ -22,3 +19,8 @@ def get_method(name: str) -> Method:
     if is_plugin(name):
         return Scikit(name) if callable(found := load_plugin("method", name)) else found
     raise InputError(f"Unknown method {name!r}; choose from {', '.join(BUILT_IN)} or package.module:factory.")
+
+
+def is_lsam(name: str) -> bool:
+    """Whether the method is one of LSAM's presets, which train with JAX and can be saved."""
+    return isinstance(BUILT_IN.get(name), Networks)

@@ -45,7 +45,7 @@ def sample_pattern(nn: Scope, constants: Tree, drop_logits: Array, observed: Cel
     share of its cells in any row.
     """
     n_features, n_rows = observed.shape
-    uniform = nn.ops.hashed_uniform(nn.key, (2 * n_features + 2, n_rows))
+    uniform = nn.draw(nn.ops.hashed_uniform, 2 * n_features + 2, n_rows)
     kind, rate, for_dropout, for_loss = uniform[0], uniform[1], uniform[2::2], uniform[3::2]
     is_lost = for_loss < rate ** constants["gap_skew"]
     keep = nn.xp.where(

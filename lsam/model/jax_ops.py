@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from lsam.model.numpy_ops import NORM_EPSILON
+
 sigmoid, silu, selu, gelu, relu = jax.nn.sigmoid, jax.nn.silu, jax.nn.selu, jax.nn.gelu, jax.nn.relu
 softmax, stop_gradient = jax.nn.softmax, jax.lax.stop_gradient
 uniform = partial(jax.random.uniform, minval=1e-6, maxval=1 - 1e-6)
@@ -21,7 +23,7 @@ def hashed_uniform(key: Array, shape: tuple[int, int]) -> Array:
     return (((bits ^ (bits >> 16)) >> 9) + 0.5) * 2.0**-23
 
 
-def transposed(x: Array) -> Array:
+def _transposed(x: Array) -> Array:
     """A real copy: XLA would otherwise fold the transpose into the product that reads it."""
     return jax.lax.optimization_barrier(x.mT)
 
@@ -42,7 +44,7 @@ def matmul(left: Float[Array, "*batch m k"], right: Float[Array, "*batch k n"]) 
 def _backward(operands: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     left, right = operands
     gradient = jax.lax.optimization_barrier(gradient.astype(left.dtype))
-    by_left, by_right = _product(gradient, right.mT), _product(transposed(left), gradient)
+    by_left, by_right = _product(gradient, right.mT), _product(_transposed(left), gradient)
     return by_left.astype(left.dtype), by_right.astype(right.dtype)
 
 
@@ -58,23 +60,25 @@ def softplus(x: Array) -> Array:
 softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
 
 
-def column_sums(x: Float[Array, "d row"]) -> Float[Array, "1 row"]:
-    """As a product that XLA cannot simplify: on a CPU, its own sum over this axis is far slower."""
-    return _product(jax.lax.optimization_barrier(jnp.ones((2, len(x)))), x)[:1]
-
-
 @jax.custom_vjp
-def divide(x: Float[Array, "d row"], by: Float[Array, "1 row"]) -> Float[Array, "d row"]:
-    """A quotient whose backward pass uses `column_sums`."""
-    return x * (1 / by)
+def standardise(x: Float[Array, "*batch d"]) -> Float[Array, "*batch d"]:
+    """LayerNorm without its scale and shift. Each direction takes its two means in one pass."""
+    return _standardise_forward(x)[0]
 
 
-def _divide_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    quotient, by = saved
-    return gradient * (1 / by), -column_sums(gradient * quotient) / by
+def _standardise_forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
+    mean, square = x.mean(axis=-1, keepdims=True), (x * x).mean(axis=-1, keepdims=True)
+    scale = jax.lax.rsqrt(jnp.maximum(square - mean * mean, 0) + NORM_EPSILON)
+    return (found := (x - mean) * scale), (found, scale)
 
 
-divide.defvjp(lambda x, by: (quotient := x * (1 / by), (quotient, by)), _divide_backward)
+def _standardise_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array]:
+    found, scale = saved
+    along = (gradient * found).mean(axis=-1, keepdims=True)
+    return (scale * (gradient - gradient.mean(axis=-1, keepdims=True) - found * along),)
+
+
+standardise.defvjp(_standardise_forward, _standardise_backward)
 
 
 @jax.custom_vjp

@@ -13,6 +13,8 @@ Array = np.ndarray
 Term = Callable[[Array, Array], Array]
 CACHED_FEATURES = 16  # Weighted at a time, so that the product reads them from a core's cache.
 
+NORM_EPSILON = 1e-5
+
 
 class Basis(NamedTuple):
     """All members' basis functions. They differ in only a few slots, so the rest are computed once."""
@@ -26,14 +28,9 @@ class NumpyOps:
     def matmul(self, left: Array, right: Array) -> Array:
         return left @ right
 
-    def transposed(self, x: Array) -> Array:
-        return x.mT
-
-    def divide(self, x: Array, by: Array) -> Array:
-        return x * (1 / by)
-
-    def column_sums(self, x: Array) -> Array:
-        return x.sum(axis=-2, keepdims=True)
+    def standardise(self, x: Array) -> Array:
+        centred = x - x.sum(axis=-1, keepdims=True) / x.shape[-1]
+        return centred / np.sqrt((centred * centred).sum(axis=-1, keepdims=True) / x.shape[-1] + NORM_EPSILON)
 
     def relu(self, x: Array) -> Array:
         return np.maximum(x, 0)

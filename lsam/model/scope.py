@@ -5,6 +5,7 @@ The library is NumPy here, JAX in `JaxScope`, and a tracer that writes ONNX for 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -25,6 +26,7 @@ class Scope:
     key: PRNGKeyArray | None = None  # In training.
     dtype: str = "float32"  # Of the inputs to the largest matrix products.
     reads_gaps: Any = True  # Row x feature: whether it means anything that a value is there or is not.
+    shard: tuple[Any, int] = (0, 1)  # Which of how many devices has these rows of the batch.
     is_declaring: bool = False  # Then `params` is filled with an `Initializer` for each one asked for.
 
     xp: ClassVar[Any] = np
@@ -47,6 +49,11 @@ class Scope:
         self.params[name] = Initializer(shape, role, std, mean, is_kernel)
         return self.xp.zeros(shape)
 
+    def draw(self, generator: Callable[..., Array], n_draws: int, n_rows: int) -> Float[Array, "draw row"]:
+        """Random numbers for each row, which do not depend on how many devices share the batch."""
+        index, n_shards = self.shard
+        return generator(self.key, (n_draws, n_shards * n_rows)).reshape(n_draws, n_shards, n_rows)[:, index]
+
     def dense(
         self, name: str, x: Float[Array, "d row"], d_out: int, gain: float
     ) -> Float[Array, "d_out row"]:
@@ -58,13 +65,6 @@ class Scope:
     def sigmoid_head(self, x: Float[Array, "d row"], gain: float) -> Float[Array, "2 row"]:
         """One logit, as the outputs for two classes."""
         return self.xp.pad(self.dense("head", x, 1, gain), ((1, 0), (0, 0)))
-
-    def norm(self, name: str, x: Float[Array, "d row"]) -> Float[Array, "d row"]:
-        scale = self.param(name, (len(x), 1), "bias", mean=1)
-        shift = self.param(f"{name}_bias", (len(x), 1), "bias")
-        ops = self.ops
-        centred = x - ops.column_sums(x) / len(x)
-        return ops.divide(centred, self.xp.sqrt(ops.column_sums(centred**2) / len(x) + 1e-5)) * scale + shift
 
 
 def apply(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class Transformer(Network):
         keep = observed.astype("float32")
         if nn.key is not None:
             keep *= dropout.sample_keep(
-                nn, drop_logits, nn.ops.uniform(nn.key, (n_features + 1, n_rows))[1:]
+                nn, drop_logits, nn.draw(nn.ops.uniform, n_features + 1, n_rows)[1:]
             ).T
 
         x = ((values.T - constants["mean"][:, None]) / constants["std"][:, None])[:, :, None]
@@ -57,13 +57,16 @@ class Transformer(Network):
             x += encoder.param(f"embed{index}_bias", (n_features, 1, d), "bias")
         shifts = encoder.param("shifts", (2, d, 1), "head", 1)
 
-        memory = encoder.norm("embed_norm", x.T.reshape(d, -1)) + shifts[0]
-        for index in range(self.n_layers):
-            memory = _block(encoder.child(f"encoder{index}"), memory, memory, keep)
-        query = encoder.param("query", (d, 1), "head", 1) + xp.zeros_like(keep.T[:1])
-        for index in range(self.n_rounds):
-            query = _block(encoder.child(f"decoder{index}"), query, memory, keep)
-        hidden = z = encoder.norm("latent_norm", query) + shifts[1]
+        memory = _norm(encoder, "embed_norm", x.swapaxes(0, 1).reshape(-1, d)) + shifts[0].T
+        names = [f"encoder{index}" for index in range(self.n_layers)]
+        names += [f"decoder{index}" for index in range(self.n_rounds)]
+        blocks = _fold(nn, [_block_params(encoder.child(name), d) for name in names])
+        for block in blocks[: self.n_layers]:
+            memory = _attend(nn, block, memory, memory, keep)
+        query = encoder.param("query", (d, 1), "head", 1).T + xp.zeros_like(keep[:, :1])
+        for block in blocks[self.n_layers :]:
+            query = _attend(nn, block, query, memory, keep)
+        hidden = z = _norm(encoder, "latent_norm", query).T + shifts[1]
 
         for index in range(self.n_head_layers):
             hidden = encoder.dense(f"hidden{index}", activation(hidden) if index else hidden, d, HE)
@@ -83,31 +86,81 @@ class Transformer(Network):
         return n_parts
 
 
-def _block(
-    nn: Scope, x: Float[Array, "d row*query"], memory: Float[Array, "d row*feature"], keep: Array
-) -> Float[Array, "d row*query"]:
-    """Attention under `keep`, which is row x feature, then a feed-forward layer.
+class _Block(NamedTuple):
+    """A layer's matrices, as out x in. The last column of each but `out_value` is a bias, for a 1."""
 
-    Each head has the full width, so its four projections fold into two matrices, formed once per step.
-    All heads then read the same unprojected memory: none needs keys or values of its own.
-    """
-    xp, ops, d, n_rows = nn.xp, nn.ops, len(x), len(keep)
+    key_query: Array
+    out_value: Array
+    out_bias: Array
+    widen: Array
+    narrow: Array
+
+
+def _block_params(nn: Scope, d: int) -> Tree:
     std = (HE / d) ** 0.5
-    w_q, w_k, w_v = (nn.param(name, (N_HEADS, d, d), "head", std) for name in ("q", "k", "v"))
-    w_o = nn.param("o", (N_HEADS, d, d), "head", std / N_HEADS**0.5)
-    key_query = (w_k.mT @ w_q).reshape(-1, d) / d**0.5
-    out_value = (w_o @ w_v).transpose(1, 2, 0).reshape(d, -1)
+    params = {name: nn.param(name, (N_HEADS, d, d), "head", std) for name in ("q", "k", "v")}
+    params["o"] = nn.param("o", (N_HEADS, d, d), "head", std / N_HEADS**0.5)
+    for name, shape in (("widen", (4 * d, d)), ("narrow", (d, 4 * d))):
+        params[name] = nn.param(name, shape, "head", (HE / shape[1]) ** 0.5, is_kernel=True)
+    params |= {name: nn.param(name, (d, 1), "bias", mean=1) for name in ("query_norm", "norm")}
+    sizes = {"query_norm": d, "norm": d, "o": d, "widen": 4 * d, "narrow": d}
+    return params | {f"{name}_bias": nn.param(f"{name}_bias", (n, 1), "bias") for name, n in sizes.items()}
 
-    queries = ops.matmul(key_query, nn.norm("query_norm", x)).reshape(N_HEADS, d, n_rows, -1)
-    queries = queries.transpose(2, 1, 0, 3).reshape(n_rows, d, -1)
-    rows = memory.reshape(d, n_rows, -1).swapaxes(0, 1)
-    # The keep weights, and the ones that sum the weights, ride on the small side of the product.
-    kept = xp.concatenate([rows, xp.ones_like(rows[:, :1])], axis=1) * keep[:, None]
-    sums = ops.matmul(kept, ops.softplus(ops.matmul(ops.transposed(rows), queries)))
-    sums = sums.reshape(n_rows, d + 1, N_HEADS, -1).transpose(1, 2, 0, 3).reshape(d + 1, -1)
-    mixed = ops.divide(sums[:d], sums[d:] + 1e-6).reshape(d * N_HEADS, -1)
-    attended = ops.matmul(out_value, mixed) + nn.param("o_bias", (d, 1), "bias")
-    return nn.dense("narrow", ops.gelu(nn.dense("widen", nn.norm("norm", x + attended), 4 * d, HE)), d, HE)
+
+def _fold(nn: Scope, layers: list[Tree]) -> list[_Block]:
+    """Multiply out all that does not depend on the rows, for every layer at once: few kernels on a GPU.
+
+    Each head has the full width, so its four projections fold into two matrices. All heads then read the
+    same unprojected memory, and none needs keys or values of its own. A norm folds into the next matrix.
+    """
+    xp, n_layers, d = nn.xp, len(layers), len(layers[0]["norm"])
+    stacked = {name: xp.stack([layer[name] for layer in layers]) for name in layers[0]}
+
+    def after_norm(norm: str, matrix: Array, bias: Array | float) -> tuple[Array, Array]:
+        return matrix * stacked[norm].mT, (matrix * stacked[f"{norm}_bias"].mT).sum(
+            axis=-1, keepdims=True
+        ) + bias
+
+    key_query = (stacked["k"].mT @ stacked["q"]).reshape(n_layers, -1, d) / d**0.5
+    out_value = (stacked["o"] @ stacked["v"]).swapaxes(1, 2).reshape(n_layers, d, -1)
+    parts = [
+        after_norm("query_norm", key_query, 0),
+        (out_value,),
+        (stacked["o_bias"].mT,),
+        after_norm("norm", stacked["widen"], stacked["widen_bias"]),
+        (stacked["narrow"], stacked["narrow_bias"]),
+    ]
+    by_layer = zip(*(xp.split(xp.concatenate(part, axis=-1), n_layers) for part in parts), strict=True)
+    return [_Block(*(matrix[0] for matrix in matrices)) for matrices in by_layer]
+
+
+def _attend(
+    nn: Scope,
+    block: _Block,
+    x: Float[Array, "row*query d"],
+    memory: Float[Array, "row*feature d"],
+    keep: Array,
+) -> Float[Array, "row*query d"]:
+    """Attention under `keep`, which is row x feature, then a feed-forward layer."""
+    xp, ops, n_rows, d = nn.xp, nn.ops, len(keep), x.shape[1]
+
+    def linear(matrix: Array, inputs: Array) -> Array:
+        return xp.concatenate([inputs, xp.ones_like(inputs[..., :1])], axis=-1) @ matrix.T
+
+    queries = linear(block.key_query, ops.standardise(x)).reshape(n_rows, -1, d)
+    memory = memory.reshape(n_rows, -1, d)
+    weights = ops.softplus(queries @ memory.mT) * keep[:, None]
+    mixed = (weights / (weights.sum(axis=-1, keepdims=True) + 1e-6)) @ memory
+    attended = mixed.reshape(-1, N_HEADS * d) @ block.out_value.T + block.out_bias
+    return linear(block.narrow, ops.gelu(linear(block.widen, ops.standardise(x + attended))))
+
+
+def _norm(nn: Scope, name: str, x: Float[Array, "*batch d"]) -> Float[Array, "*batch d"]:
+    shape = (x.shape[-1], 1)
+    return (
+        nn.ops.standardise(x) * nn.param(name, shape, "bias", mean=1).T
+        + nn.param(f"{name}_bias", shape, "bias").T
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

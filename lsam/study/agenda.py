@@ -11,21 +11,20 @@ from functools import cached_property, partial
 from lsam.errors import StorageError
 from lsam.methods.registry import get_method
 from lsam.study.events import FAILURE_FIELDS, Event, Failed, Finished, Halted, Paused
-from lsam.study.folds import Fold
 from lsam.study.jobs import Choose, Job, Prepare, Trial, checkpoint_prefix
-from lsam.study.plan import Plan, Refit, SearchPlan
-from lsam.study.records import Record, Records
-from lsam.study.search import Search
+from lsam.study.outline import title
+from lsam.study.plan import Learner, Plan, Refit, SearchPlan
+from lsam.study.records import MODELS, Record, Records
+from lsam.study.search import MakeScheduler, Search
 from lsam.training import checkpoints
 
-Waiter = Callable[
-    [Record | None], None
-]  # Called when an awaited job ends, with its `Failed.failure` or None.
+# Called when an awaited job ends, with its `Failed.failure` or None.
+Waiter = Callable[[Record | None], None]
 
 
 class Agenda:
-    def __init__(self, plan: Plan, records: Records) -> None:
-        self.plan, self.records = plan, records
+    def __init__(self, plan: Plan, records: Records, make_scheduler: MakeScheduler) -> None:
+        self.plan, self.records, self.make_scheduler = plan, records, make_scheduler
         self.n_refits_left = len({refit.name for refit in plan.refits})
         self.n_failed = 0
         self.n_trials_left = 0
@@ -110,7 +109,7 @@ class Agenda:
             lost = trial["state"] == "finished" and not self.records.is_whole(trial, sizes)
             if lost or (hopeless and trial["state"] == "failed"):
                 trial["state"] = "running"
-        search = self._searches[plan.name] = Search(plan, self.records, stored)
+        search = self._searches[plan.name] = Search(plan, self.records, stored, self.make_scheduler)
         self.n_trials_left += search.n_open
 
         def begin(error: Record | None) -> None:
@@ -122,7 +121,7 @@ class Agenda:
             else:
                 self._choose_if_over(search)
 
-        self._need(plan.fold, begin)
+        self._need(plan, begin)
 
     def _choose_if_over(self, search: Search) -> None:
         if search.n_open:
@@ -132,6 +131,7 @@ class Agenda:
             method = get_method(plan.method)
             job = Choose(
                 name=plan.winner,
+                title=f"{title(plan.labels)} choose",
                 fold=plan.fold,
                 trials=tuple(candidates if method.blends else candidates[:1]),
                 incumbents=search.finished_defaults() if method.trusts_defaults else (),
@@ -151,23 +151,39 @@ class Agenda:
             return
         settings = self._winners[refit.search.winner]["settings"] if refit.search else refit.defaults
         # A search that ran again may have chosen other settings under the same name.
-        if (stored := self._stored.get(refit.name)) and (not refit.search or stored["settings"] == settings):
+        stored = self._stored.get(refit.name)
+        if stored and (not refit.search or stored["settings"] == settings) and self._suffices(stored, refit):
             self.n_refits_left -= 1
             return
         self._fit_keys[refit.name] = fit_key = refit.fit_key(settings)
-        if refit.search and (earlier := self._earlier_fits.get(fit_key)):  # A longer search chose the same.
+        earlier = refit.search and self._earlier_fits.get(fit_key)  # A longer search may choose the same.
+        if earlier and self._suffices(earlier, refit):
             self._settle(refit.name, earlier, None)
             return
         job = refit.job(tuple(settings))
         enqueue = self._ready[job.accelerated].append
-        self._need(refit.fold, lambda error: self._settle(job.name, None, error) if error else enqueue(job))
+        self._need(refit, lambda error: self._settle(job.name, None, error) if error else enqueue(job))
 
-    def _need(self, fold: Fold, waiter: Waiter) -> None:
+    def _suffices(self, cell: Record, refit: Refit) -> bool:
+        """Whether a stored cell has its model intact, if the study asks for that."""
+        if not refit.keeps_model:
+            return True
+        return "kept" in cell and cell["kept"]["files"].items() <= self._model_sizes.items()
+
+    @cached_property
+    def _model_sizes(self) -> dict[str, int]:
+        return self.records.sizes(MODELS)
+
+    def _need(self, learner: Learner, waiter: Waiter) -> None:
+        """Call `waiter` once the learner's fold is prepared."""
+        fold = learner.fold
         if fold.name in self._prepared:
             waiter(None)
             return
         if fold.name not in self._waiters:
-            self._ready[False].append(Prepare(name=fold.name, fold=fold))
+            self._ready[False].append(
+                Prepare(name=fold.name, title=title(learner.labels | {"method": "prepare"}), fold=fold)
+            )
         self._waiters[fold.name].append(waiter)
 
     def _settle(self, name: str, record: Record | None, error: Record | None) -> None:

@@ -9,7 +9,7 @@ FAILURE_FIELDS = ("error", "traceback", "node")
 
 @dataclass(frozen=True)
 class Event:
-    cost: Record = field(default_factory=dict, kw_only=True)  # Seconds so far, and steps that were resumed.
+    cost: Record = field(default_factory=dict, kw_only=True)  # Seconds so far, resumed steps and the device.
     checkpoints: tuple[str, ...] = field(default=(), kw_only=True)  # To delete once the result is stored.
 
 

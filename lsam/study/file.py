@@ -8,7 +8,15 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from lsam.config import MAX_FOLDS, MAX_MEMBERS, MAX_REPEATS, MAX_TRIALS, Choices, Space
 from lsam.data.gaps import COLUMN_SHARE, GAP_RATE, check_mechanism
@@ -16,11 +24,13 @@ from lsam.data.options import ReadOptions
 from lsam.data.sources import Source
 from lsam.errors import InputError
 from lsam.methods.imputers import check_imputer
-from lsam.methods.registry import get_method
+from lsam.methods.registry import get_method, is_lsam
 from lsam.plugins import is_plugin
+from lsam.study.proposals import DEFAULT_SAMPLER, check_sampler
 from lsam.tasks import TaskName
 from lsam.tasks.metrics import MetricName
 
+DEFAULT_SCHEDULER = {"name": "asha"}
 Share = Annotated[float, Field(gt=0, le=1)]
 
 
@@ -83,6 +93,9 @@ class Study(_Section):
     balance: bool = False
     search_each_condition: bool = False
     asha: bool = True
+    scheduler: Choices = DEFAULT_SCHEDULER
+    sampler: Choices = DEFAULT_SAMPLER
+    keep_models: bool = False
     metric: MetricName | None = None
     settings: dict[str, Choices] = {}
     space: dict[str, Space] = {}
@@ -98,6 +111,14 @@ class Study(_Section):
     @classmethod
     def _one_or_a_sweep(cls, shares: Any) -> Any:
         return shares if isinstance(shares, list) else [shares]
+
+    @field_validator("scheduler", "sampler", mode="before")
+    @classmethod
+    def _name_alone(cls, choice: Any, info: ValidationInfo) -> Any:
+        choice = {"name": choice} if isinstance(choice, str) else choice
+        if not isinstance(choice, dict) or not isinstance(choice.get("name", ""), str):
+            raise InputError(f'{info.field_name} must be a name, or a table of name = "..." and options.')
+        return cls.model_fields[str(info.field_name)].default | choice
 
     @field_validator("metric", mode="before")
     @classmethod
@@ -122,7 +143,22 @@ class Study(_Section):
                 for value in _extremes(f"space.{name}.{key}", options):
                     get_method(name).complete({**self.settings.get(name, {}), key: value})
             self.defaults(name)
+            if self.sampler != DEFAULT_SAMPLER:
+                check_sampler(self.sampler, self.search_space(name))
+        if not self.asha and self.scheduler != DEFAULT_SCHEDULER:
+            raise InputError("asha = false stops no trial, so it cannot go with a scheduler; remove one.")
+        if self.keep_models and not ("none" in self.imputers and any(map(is_lsam, self.methods))):
+            raise InputError("keep_models keeps LSAM's models that have no imputer, and the study has none.")
         return self
+
+    def outline(self) -> dict[str, Any]:
+        """The study's keys, and each method's defaults and space, for a report."""
+        methods = {m: {"defaults": self.defaults(m), "space": self.search_space(m)} for m in self.methods}
+        return {"study": self.model_dump(mode="json", exclude={"datasets"}), "methods": methods}
+
+    @property
+    def plugin_names(self) -> list[str]:
+        return [name for name in (*self.methods, *self.imputers, *self.missingness) if is_plugin(name)]
 
     def defaults(self, method: str) -> list[Choices]:
         """The method's default settings, with the study's fixed values in them, and moved into its ranges."""

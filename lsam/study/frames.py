@@ -8,25 +8,47 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from lsam.config import Choices
 from lsam.errors import InputError
 from lsam.files.frames import as_arrow
 from lsam.files.output import write_csv
 from lsam.storage import Store
 from lsam.study.records import Records
 from lsam.study.results import LABELS, SWEPT, TIMES, Results, read_trials
+from lsam.study.winners import find_settings
 
 if TYPE_CHECKING:
     import pandas as pd
 
 TRIALS_FILE = "trials.csv"
 WRITTEN = "written/trials"  # The record of the headers that lsam has given that file.
-TRIAL_COLUMNS = (*LABELS, *SWEPT, "trial", "state", "loss", "is_default", "is_chosen", *TIMES, "error")
+TRIAL_COLUMNS = (
+    *LABELS,
+    *SWEPT,
+    "search",
+    "trial",
+    "state",
+    "loss",
+    "is_default",
+    "is_chosen",
+    *TIMES,
+    *HARDWARE,
+    "error",
+)
 
 
 @dataclass(frozen=True, eq=False)
 class StudyFrames:
     cells: "pd.DataFrame"  # The rows of results.csv.
     trials: "pd.DataFrame"  # Those of trials.csv, with a column for each setting.
+    folder: str
+
+    def settings(self, search: int | None = None, trial: int | None = None) -> list[Choices]:
+        """The settings that a search chose, or those of one of its trials, for an estimator's `settings`.
+
+        Both numbers are columns of `trials`. `search` may be left out if only one search is LSAM's.
+        """
+        return find_settings(Records(Store(self.folder, patience=0)), search, trial)
 
 
 def load_study(folder: str | Path) -> StudyFrames:
@@ -34,19 +56,21 @@ def load_study(folder: str | Path) -> StudyFrames:
     import pandas as pd
 
     results = Results.read(records := Records(Store(str(folder), patience=0)))
-    return StudyFrames(pd.DataFrame(results.columns), pd.DataFrame(trial_columns(records, results)))
+    return StudyFrames(
+        pd.DataFrame(results.columns), pd.DataFrame(trial_columns(records, results)), records.store.location
+    )
 
 
 def trial_columns(records: Records, results: Results) -> dict[str, list[Any]]:
     rows = []
-    for search, trials in read_trials(records, results.outline):
+    for index, (search, trials) in enumerate(read_trials(records, results.outline)):
         chosen = results.winners.get(search["winner"], {}).get("trials", ())
-        for trial in sorted(trials, key=lambda trial: trial["number"]):
+        for trial in trials:
             number, is_default = trial["number"], trial["proposal"] is None
             about = (
                 trial
                 | search["labels"]
-                | {"trial": number, "is_default": is_default, "is_chosen": number in chosen}
+                | {"search": index, "trial": number, "is_default": is_default, "is_chosen": number in chosen}
             )
             # A plug-in's setting may have the name of another column, as `loss` has.
             setting = {

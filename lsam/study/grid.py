@@ -4,7 +4,7 @@ import logging
 import platform
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from itertools import islice, product
 from pathlib import Path
@@ -16,10 +16,13 @@ from lsam.data.gaps import needs_driver
 from lsam.data.schema import Schema
 from lsam.errors import InputError
 from lsam.methods.protocol import Size
-from lsam.plugins import is_plugin
+from lsam.methods.registry import is_lsam
+from lsam.plugins import code_beside, is_plugin
 from lsam.storage import Store
 from lsam.study.file import Study
 from lsam.study.folds import Fold, outer_splits
+from lsam.study.jobs import Cell
+from lsam.study.models import KeptCell, column_names
 from lsam.study.plan import Plan
 from lsam.study.records import Record
 
@@ -34,7 +37,7 @@ def plan_grid(study: Study, folder: Path, absent: Sequence[str] = (), store: Sto
     `store` is where it will run, which may hold the folds of an earlier version.
     """
     tables: dict[str, Record] = {}
-    plan = Plan(about={"tables": tables})
+    plan = Plan(about={"tables": tables}, code=code_beside(folder, study.plugin_names))
     for entry in study.datasets:
         dataset, schema = plan.load(entry.source(folder))
         if (name := entry.name or dataset.name) in tables:
@@ -66,12 +69,13 @@ def plan_grid(study: Study, folder: Path, absent: Sequence[str] = (), store: Sto
                     is_plugin(method) and condition["imputer"] != "none" and tables[name]["share missing"]
                 )
                 searched = {"imputer": "simple" if is_imputed else "none"}
-            plan.add(study, name, size, under(**condition)[at], under(**searched)[at], method)
+            is_kept = study.keep_models and is_lsam(method) and condition["imputer"] == "none"
+            make_job = partial(KeptCell, names=column_names(dataset)) if is_kept else Cell
+            plan.add(
+                study, name, size, under(**condition)[at], under(**searched)[at], method, make_job, is_kept
+            )
         _check_size("trials", plan.n_trials, MAX_TRIALS)
-    methods = {m: {"defaults": study.defaults(m), "space": study.search_space(m)} for m in study.methods}
-    plan.about |= {
-        "study": study.model_dump(mode="json", exclude={"datasets"}),
-        "methods": methods,
+    plan.about |= study.outline() | {
         "absent": list(absent),
         "versions": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
     }

@@ -1,6 +1,7 @@
 """The units of work in a study. A job runs on any worker, and needs nothing but the store."""
 
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,14 +10,17 @@ from lsam import storage
 from lsam.config import Choices
 from lsam.errors import InputError
 from lsam.estimator.blend import choose, count_best, lead
-from lsam.methods.protocol import Context
-from lsam.methods.registry import get_method
+from lsam.methods.protocol import Context, Predict
+from lsam.methods.registry import get_method, is_lsam
+from lsam.presets import make_setting
 from lsam.study.events import Event, Finished, Rung
 from lsam.study.folds import Fold, Folds
 from lsam.study.records import Record, Records
+from lsam.table import Table
 from lsam.tasks import fit_task
-from lsam.tasks.metrics import as_loss, full_scorer, rarer_class
+from lsam.tasks.metrics import as_loss, study_scorer
 from lsam.training.checkpoints import Checkpoints
+from lsam.training.health import describe_devices
 
 RUNGS = (1 / 9, 1 / 3)  # Shares of a trial's budget at which it is compared with the others.
 MAX_BLENDED = 6
@@ -38,8 +42,17 @@ def checkpoint_prefix(name: str) -> str:
 @dataclass(frozen=True, kw_only=True)
 class Job:
     name: str  # Also the name of the record that the job stores.
+    title: str = ""  # For people.
     fold: Fold = field(repr=False)
     accelerated: bool = False  # Whether it asks for a GPU.
+
+    @property
+    def uses_jax(self) -> bool:
+        return False
+
+    def hardware(self) -> Record:
+        """The device and the precision that this process trains the job with."""
+        return {}
 
     def run(self, space: Workspace) -> Iterator[Event]:
         raise NotImplementedError
@@ -57,6 +70,20 @@ class Training(Job):
     method: str
     settings: tuple[Choices, ...] = field(repr=False)
     inner_folds: int | None
+
+    @property
+    def uses_jax(self) -> bool:
+        return is_lsam(self.method)
+
+    def hardware(self) -> Record:
+        if not self.uses_jax:
+            has_card = self.accelerated and os.environ.get("CUDA_VISIBLE_DEVICES")  # Ray sets it.
+            return {"device": "gpu" if has_card else "cpu", "precision": "native"}
+        import jax
+
+        networks = (make_setting("default", setting).network for setting in self.settings)
+        precisions = sorted({network.training_dtype(jax.default_backend()) for network in networks})
+        return {"device": describe_devices(), "precision": " and ".join(precisions)}
 
     def context(self, space: Workspace) -> Context:
         seed, run = self.fold.seed, space.checkpoints.run
@@ -96,9 +123,7 @@ class Choose(Job):
     """Pick the finished trials whose blend has the least validation loss."""
 
     trials: tuple[Record, ...] = field(repr=False)  # The best first.
-    incumbents: tuple[Record, ...] = field(
-        repr=False
-    )  # The defaults' trials; they win unless clearly beaten.
+    incumbents: tuple[Record, ...] = field(repr=False)  # The defaults, which win unless clearly beaten.
     n_trials: int
     metric: str | None = None
 
@@ -132,13 +157,17 @@ class Cell(Training):
 
     def run(self, space: Workspace) -> Iterator[Event]:
         train = space.folds.rows(self.fold, "train")
-        predict = get_method(self.method).fit(train, self.settings, self.context(space))
+        predict, about_model = self.fit(space, train)
         test = space.folds.rows(self.fold, "test")
         predictions, rate = predict(test), space.folds.record(self.fold)["achieved_gap_rate"]
-        values = full_scorer(fit_task(train), predictions, test.y, rarer_class(train))(test.row_weights)
+        values = study_scorer(fit_task(train), predictions, test.y)(test.row_weights)
         values |= {"achieved_gap_rate": rate, "n_train": len(train), "n_test": len(test)}
         rows = space.folds.test_rows(self.fold) + 1
         arrays = space.records.put_arrays(
             self.arrays, predictions=predictions, labels=test.y, weights=test.row_weights, rows=rows
         )
-        yield Finished({"settings": list(self.settings), "values": values, **arrays})
+        yield Finished({"settings": list(self.settings), "values": values, **arrays, **about_model})
+
+    def fit(self, space: Workspace, train: Table) -> tuple[Predict, Record]:
+        """The function that predicts, and what the cell's record says of the model."""
+        return get_method(self.method).fit(train, self.settings, self.context(space)), {}

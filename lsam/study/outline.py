@@ -42,3 +42,9 @@ def _of_table(outline: Record, name: str) -> Record:
         key: [entry for entry in outline[key] if entry["labels"]["dataset"] == name]
         for key in ("searches", "cells")
     }
+
+
+def title(labels: Record) -> str:
+    """What people call a search or a cell: its table, condition, method and fold."""
+    parts = [labels[name] for name in ("dataset", "missingness", "imputer", "method")]
+    return " ".join([*(part for part in parts if part != "none"), f"fold {labels['fold']}"])

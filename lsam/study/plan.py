@@ -19,13 +19,14 @@ from lsam.errors import InputError
 from lsam.methods.imputers import imputer_code
 from lsam.methods.protocol import Size
 from lsam.methods.registry import get_method
-from lsam.plugins import fingerprints
+from lsam.plugins import NO_CODE, Code, fingerprints
 from lsam.storage import Store
-from lsam.study.file import Study
+from lsam.study.file import DEFAULT_SCHEDULER, Study
 from lsam.study.folds import Fold, publish
-from lsam.study.jobs import Cell, Job
+from lsam.study.jobs import Cell, Job, Trial
 from lsam.study.migration import under_stored_names
-from lsam.study.outline import put_outline
+from lsam.study.outline import put_outline, title
+from lsam.study.proposals import DEFAULT_SAMPLER
 from lsam.study.records import Record, Records
 from lsam.tasks.metrics import FOR_NUMBERS
 
@@ -73,18 +74,26 @@ class SearchPlan(Learner):
     space: Space
     fixed: Choices
     asha: bool
+    scheduler: Choices
+    sampler: Choices
+    limits_cost: bool  # Whether to pass over the dearest corners of the space.
     n_trials: int
     metric: str | None  # None is the log-loss or the squared error.
 
     @cached_property
     def name(self) -> str:
         """The folder of the trials. It omits their number, so a longer search continues a shorter one."""
-        metric = [self.metric] if self.metric else []
-        return f"trials/{storage.digest(self.key, self.space, self.fixed, self.asha, *metric)}"
+        options = self.metric, self.scheduler, self.sampler
+        changed = [option for option in options if option not in (None, DEFAULT_SCHEDULER, DEFAULT_SAMPLER)]
+        return f"trials/{storage.digest(self.key, self.space, self.fixed, self.asha, *changed)}"
 
     @cached_property
     def winner(self) -> str:
         return f"winners/{storage.digest(self.name, self.n_trials)}"
+
+    def trial(self, number: int, setting: Choices) -> Trial:
+        names: Record = {"name": f"{self.name}/{number}", "title": f"{title(self.labels)} trial {number}"}
+        return Trial(**names, settings=(setting,), metric=self.metric, **self.job_fields)
 
     def outline(self) -> Record:
         return {"labels": self.labels, "name": self.name, "winner": self.winner, "n_trials": self.n_trials}
@@ -96,6 +105,7 @@ class Refit(Learner):
 
     search: SearchPlan | None
     make_job: MakeJob = Cell
+    keeps_model: bool = False
 
     @cached_property
     def name(self) -> str:
@@ -106,7 +116,7 @@ class Refit(Learner):
         return storage.digest(self.key, settings)
 
     def job(self, settings: tuple[Choices, ...]) -> Job:
-        return self.make_job(name=self.name, settings=settings, **self.job_fields)
+        return self.make_job(name=self.name, title=title(self.labels), settings=settings, **self.job_fields)
 
     def outline(self) -> Record:
         winner = self.search and self.search.winner
@@ -121,6 +131,7 @@ class Plan:
     refits: list[Refit] = field(default_factory=list)
     product: str = "cells"  # What the refits are to a user.
     about: Record = field(default_factory=dict)  # For the report: the study's keys, its tables and versions.
+    code: Code = NO_CODE  # The plug-ins beside the study file, which workers are sent.
 
     @property
     def n_trials(self) -> int:
@@ -156,6 +167,7 @@ class Plan:
         searched: Fold,
         method: str,
         make_job: MakeJob = Cell,
+        keeps_model: bool = False,
     ) -> None:
         """Add a refit of `method` on `fold`, and a search for its settings on `searched`, once."""
         if study.metric and (study.metric in FOR_NUMBERS) == bool(size.n_classes):
@@ -178,11 +190,14 @@ class Plan:
                 space=space,
                 fixed=study.settings.get(method, {}),
                 asha=study.asha,
+                scheduler=study.scheduler,
+                sampler=study.sampler,
+                limits_cost=get_method(method).trusts_defaults and method not in study.space,
                 n_trials=study.trials,
                 metric=None if study.metric in ("nll", "rmse") else study.metric,
             )
             search = self.searches.setdefault(search.name, search)
-        self.refits.append(Refit(**learner(fold), search=search, make_job=make_job))
+        self.refits.append(Refit(**learner(fold), search=search, make_job=make_job, keeps_model=keeps_model))
 
     def load(self, source: Source) -> tuple[Dataset, Schema]:
         """Load a table and encode all its rows, to find bad cells, shapes and groups. No method sees that."""

@@ -15,7 +15,8 @@ from lsam.errors import DamagedError
 from lsam.storage import Store
 
 FORMAT, VERSION = "lsam-study", 1
-PLAN, MODEL = "study", "model"
+PLAN, MODEL, MODELS = "study", "model", "models"
+CLUSTER = "probes/cluster"  # The unfit nodes of the latest run, and what waits for a node.
 Record = dict[str, Any]
 
 

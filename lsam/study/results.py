@@ -4,6 +4,7 @@ import csv
 import io
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -13,9 +14,9 @@ from lsam.errors import InputError
 from lsam.files.output import csv_columns, write_csv
 from lsam.study.events import FAILURE_FIELDS
 from lsam.study.outline import get_outline
-from lsam.study.records import PLAN, Record, Records
+from lsam.study.records import CLUSTER, PLAN, Record, Records
 from lsam.tasks.classification import Classification
-from lsam.tasks.metrics import full_scorer
+from lsam.tasks.metrics import study_scorer
 
 RESULTS_FILE = "results.csv"
 LABELS = ("dataset", "missingness", "imputer", "method", "fold")
@@ -23,8 +24,11 @@ SCORES = ("nll", "accuracy", "brier", "rmse", "mae", "r2")
 TIMES = ("seconds", "cpu_seconds")
 FACTS = ("achieved_gap_rate", "n_train", "n_test", *TIMES)
 SWEPT = ("gap_rate", "column_share")
+HARDWARE = ("device", "precision")
 AREAS = ("auroc", "auprc")
+SCORE_COLUMNS, MODEL_COLUMN = LABELS + SCORES + FACTS + SWEPT + AREAS + HARDWARE, "model"
 Row = dict[str, Any]
+Searches = list[tuple[Record, list[Record]]]  # The outline of each, and the records of its trials.
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,14 @@ class Results:
                 if outline.get("study", {}).get("metric") in AREAS and "auroc" not in record["values"]:
                     record["values"] |= _areas(records.get_arrays(record))
                 spent = {name: round(record[name], 3) for name in TIMES if name in record}
-                cells.append(cell["labels"] | record["values"] | spent)
+                model = {MODEL_COLUMN: record["kept"]["folder"]} if "kept" in record else {}
+                cells.append(
+                    cell["labels"]
+                    | record["values"]
+                    | spent
+                    | model
+                    | {name: record.get(name) for name in HARDWARE}
+                )
                 used.append(record)
             elif failure := failed.get(f"failures/{cell['name']}"):
                 failures.append(cell["labels"] | failure)
@@ -63,9 +74,8 @@ class Results:
 
     @property
     def columns(self) -> dict[str, list[Any]]:
-        return {
-            name: [cell.get(name) for cell in self.cells] for name in LABELS + SCORES + FACTS + SWEPT + AREAS
-        }
+        names = SCORE_COLUMNS + (MODEL_COLUMN,) * any(MODEL_COLUMN in cell for cell in self.cells)
+        return {name: [cell.get(name) for cell in self.cells] for name in names}
 
     @property
     def about_defaults(self) -> str:
@@ -81,9 +91,8 @@ class Results:
 
 def _areas(arrays: Any) -> Record:
     """For a cell from lsam 0.2.0, which stored its predictions but no areas."""
-    predictions, labels = arrays["predictions"], arrays["labels"]
-    positive = int(labels.mean() <= 0.5) if predictions.shape[1] == 2 else None
-    scores = full_scorer(Classification(np.zeros(0)), predictions, labels, positive)(arrays["weights"])
+    score = study_scorer(Classification(np.zeros(0)), arrays["predictions"], arrays["labels"])
+    scores = score(arrays["weights"])
     return {name: scores[name] for name in AREAS}
 
 
@@ -93,7 +102,7 @@ def check_results_file(records: Records) -> None:
     # Only whole lines count, since a truncated file is simply written again.
     lines = list(io.StringIO(text[: text.rfind("\n") + 1], newline=""))
     names, is_added_row = csv_columns(lines), any(not row.get("n_test") for row in csv.DictReader(lines))
-    if names is None or is_added_row or not set(names) <= {*LABELS, *SCORES, *FACTS, *SWEPT, *AREAS}:
+    if names is None or is_added_row or not set(names) <= {*SCORE_COLUMNS, MODEL_COLUMN}:
         raise InputError(f"{records.store}/{RESULTS_FILE} holds more than lsam wrote there; move it first.")
 
 
@@ -105,13 +114,19 @@ def store_results(records: Records) -> Results:
     return results
 
 
-def read_trials(records: Records, outline: Record) -> list[tuple[Record, list[Record]]]:
-    """Each search with the records of its trials."""
+def read_trials(records: Records, outline: Record) -> Searches:
+    """Each search with the records of its trials, in order."""
     stored = defaultdict(list)
     for name, trial in records.get_folder("trials").items():
         stored[name.rpartition("/")[0]].append(trial)
     return [
-        (search, [trial for trial in stored[search["name"]] if trial["number"] < search["n_trials"]])
+        (
+            search,
+            sorted(
+                (t for t in stored[search["name"]] if t["number"] < search["n_trials"]),
+                key=itemgetter("number"),
+            ),
+        )
         for search in outline["searches"]
     ]
 
@@ -119,7 +134,7 @@ def read_trials(records: Records, outline: Record) -> list[tuple[Record, list[Re
 def status(records: Records, results: Results | None = None) -> Record:
     results = results or Results.read(records)
     searches, failures, states = [], list(results.failures), Counter[str]()
-    for search, trials in read_trials(records, results.outline):
+    for number, (search, trials) in enumerate(read_trials(records, results.outline)):
         n_waiting = search["n_trials"] - len(trials)
         counts = Counter(trial["state"] for trial in trials) + Counter(waiting=n_waiting)
         states += counts
@@ -128,7 +143,9 @@ def status(records: Records, results: Results | None = None) -> Record:
         summary = best and {name: best[name] for name in ("number", "loss", "setting")}
         winner = results.winners.get(search["winner"])
         chosen = winner and {name: winner.get(name) for name in ("trials", "kept_defaults")}
-        searches.append(search["labels"] | {"trials": dict(counts), "best": summary, "winner": chosen})
+        searches.append(
+            search["labels"] | {"search": number, "trials": dict(counts), "best": summary, "winner": chosen}
+        )
         failures += [
             search["labels"] | {"trial": trial["number"]} | {name: trial.get(name) for name in FAILURE_FIELDS}
             for trial in trials
@@ -141,4 +158,5 @@ def status(records: Records, results: Results | None = None) -> Record:
         "trials": {"total": states.total(), **trial_counts},
         "searches": searches,
         "failures": failures,
+        "cluster": records.get(CLUSTER) or {"unfit": [], "waiting": [], "time": None},
     }

@@ -13,8 +13,9 @@ from pathlib import Path
 from lsam import storage
 from lsam.config import CHECKPOINT_SECONDS
 from lsam.errors import InputError, StorageError
+from lsam.plugins import NO_CODE, Code
 from lsam.storage import Store
-from lsam.study.events import Event, Failed, Halted, Paused, Rung
+from lsam.study.events import Event, Failed, Finished, Halted, Paused, Rung
 from lsam.study.folds import Folds
 from lsam.study.jobs import Job, Workspace, checkpoint_prefix
 from lsam.study.records import Records
@@ -32,6 +33,7 @@ class Site:
     run: str  # A token that names each node's cache.
     checkpoint_seconds: float = CHECKPOINT_SECONDS
     deadline: float = math.inf
+    code: Code = NO_CODE
 
     @property
     def cache(self) -> Path:
@@ -41,6 +43,7 @@ class Site:
 class Worker:
     def __init__(self, site: Site, n_threads: int = 1) -> None:
         self.site, self.n_threads = site, n_threads
+        site.code.install(site.cache / "code")
 
     @cached_property
     def records(self) -> Records:
@@ -66,6 +69,7 @@ class Worker:
             event = _next_event(events)
             spent = {name: spent[name] + clock() - starts[name] for name, clock in CLOCKS.items()}
             cost = spent | {"resumed_steps": checkpoints.resumed_steps}
+            cost |= job.hardware() if isinstance(event, Rung | Finished) else {}
             yield replace(event, cost=cost, checkpoints=tuple(checkpoints.names))
             if not isinstance(event, Rung):
                 return

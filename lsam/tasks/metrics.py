@@ -12,14 +12,17 @@ MetricName = Literal["nll", "auroc", "auprc", "accuracy", "brier", "rmse", "mae"
 MORE_IS_BETTER, FOR_NUMBERS = ("auroc", "auprc", "accuracy"), ("rmse", "mae")
 
 
-def rarer_class(table: Table) -> int | None:
-    """The class that a study ranks, if there are two. It goes by the rows, whatever their weights."""
-    return int(table.y.mean() <= 0.5) if table.n_classes == 2 else None
+def study_scorer(
+    task: Task, predictions: np.ndarray, labels: np.ndarray
+) -> Callable[[np.ndarray], dict[str, float]]:
+    """`full_scorer`, which of two classes ranks the rarer among these rows, whatever their weights."""
+    is_binary = task.has_classes and predictions.shape[1] == 2
+    return full_scorer(task, predictions, labels, int(labels.mean() <= 0.5) if is_binary else None)
 
 
 def as_loss(metric: str, task: Task, predictions: np.ndarray, rows: Table) -> Callable[[np.ndarray], float]:
     """A metric as a function of the rows' weights: 1 less it, if more is better. An undefined area is 1/2."""
-    score = full_scorer(task, predictions, rows.y, rarer_class(rows))
+    score = study_scorer(task, predictions, rows.y)
     if metric in MORE_IS_BETTER:
         return lambda weights: 1 - float(np.nan_to_num(score(weights)[metric], nan=0.5))
     return lambda weights: score(weights)[metric]

@@ -31,13 +31,23 @@ def _orbax() -> Iterator[Any]:
         logging.root.removeHandler(handler)
 
 
+def _alone(ocp: Any) -> Any:
+    """Under `jax.distributed`, Orbax would wait for every process to join in."""
+    return ocp.options.MultiprocessingOptions(
+        primary_host=(own := jax.process_index()), active_processes={own}
+    )
+
+
 @contextmanager
 def packed(tree: Any) -> Iterator[Path]:
     """A temporary archive. Orbax writes only to a file system, so its folder is packed to travel anywhere."""
     with tempfile.TemporaryDirectory(prefix="lsam-") as scratch:
         folder, archive = Path(scratch, "tree"), Path(scratch, "tree.zip")
         try:
-            with _orbax() as ocp, ocp.StandardCheckpointer() as checkpointer:
+            with (
+                _orbax() as ocp,
+                ocp.StandardCheckpointer(multiprocessing_options=_alone(ocp)) as checkpointer,
+            ):
                 checkpointer.save(folder, jax.tree.map(np.asarray, tree))
             (folder / "commit_success.txt").write_text("")  # It names the temporary folder.
             with zipfile.ZipFile(archive, "w") as zipped:
@@ -54,8 +64,10 @@ def from_bytes(data: bytes, name: str, like: Any = None) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         try:
             zipfile.ZipFile(io.BytesIO(data)).extractall(folder)
-            with _orbax() as ocp, ocp.PyTreeCheckpointer() as checkpointer:
-                tree = checkpointer.restore(folder, target)
+            with _orbax() as ocp:
+                handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=_alone(ocp))
+                with ocp.Checkpointer(handler, multiprocessing_options=_alone(ocp)) as checkpointer:
+                    tree = checkpointer.restore(folder, target)
         except (zipfile.BadZipFile, ValueError) as error:
             raise InputError(f"{name} is damaged or incomplete: {str(error).splitlines()[0]}") from error
     if like is None:

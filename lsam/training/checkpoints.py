@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from lsam import storage
 from lsam.errors import InputError, StorageError
-from lsam.storage import Store
+from lsam.storage import Store, is_uri
 
 if TYPE_CHECKING:
     from lsam.training.loop import State, Trainer
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 FOLDER, VERSION = "checkpoints", 1
+FILE_NAME = r"\w+-\w+\.v\d+\.zip"  # Of a fit's checkpoint.
 # The format's names for the fields of a `TrainState` and of a `Best`.
 MEMBERS = ("current", "average", "optimizer")
 BEST = ("loss", "step", "weights", "outputs", "progress", "diverged")
@@ -42,6 +43,7 @@ class Checkpoints:
 
     def run(self, trainer: Trainer) -> Iterator[State]:
         from lsam.training import archive
+        from lsam.training.devices import agreed
 
         plans = [(plan.key, plan.seed) for plan in trainer.plans]
         name = f"{FOLDER}/{self.job}-{storage.digest(plans)}.v{VERSION}.zip"
@@ -56,9 +58,11 @@ class Checkpoints:
                 del saved
                 self._on_resumed(start.step)
                 yield start
+        if agreed(start.step) != start.step:
+            raise StorageError(f"The workers do not all see the same checkpoint in {self.store}.")
         for state in trainer.run(start):
             late, finished = time.time() > self.deadline, all(best.progress == 1 for best in state.best)
-            if late or time.monotonic() - saved_at >= self.interval or (finished and self.names):
+            if agreed(late or time.monotonic() - saved_at >= self.interval) or (finished and self.names):
                 self._save(name, to_tree(trainer.on_host(state)))
                 self._saved_at = saved_at = time.monotonic()
             if late and not finished:
@@ -66,10 +70,13 @@ class Checkpoints:
             yield state
 
     def _save(self, name: str, tree: dict[str, Any]) -> None:
+        import jax
+
         from lsam.training import archive
 
-        with archive.packed(tree) as path:
-            self.store.write(name, path)
+        if jax.process_index() == 0:
+            with archive.packed(tree) as path:
+                self.store.write(name, path)
         self.names.add(name)
 
     def _on_resumed(self, step: int) -> None:
@@ -79,9 +86,9 @@ class Checkpoints:
 class FitCheckpoints(Checkpoints):
     """The checkpoints of a fit, in a folder beside the model that it is to save."""
 
-    def __init__(self, model: Path, interval: float) -> None:
-        self.folder = model.resolve().with_name(f"{model.resolve().name}.resume")
-        super().__init__(Store(str(self.folder)), "", interval)
+    def __init__(self, model: str | Path, interval: float) -> None:
+        location, mark, query = str(model if is_uri(str(model)) else Path(model).resolve()).partition("?")
+        super().__init__(Store(f"{location.rstrip('/')}.resume{mark}{query}"), "", interval)
 
     def begin(self, job: str) -> None:
         """`job` is a digest of all that decides the fit, besides its settings and seeds."""
@@ -89,12 +96,16 @@ class FitCheckpoints(Checkpoints):
 
     def clear(self) -> None:
         """Delete the checkpoints, and those of earlier fits to the same place."""
-        for path in (self.folder / FOLDER).glob("*"):
-            if re.fullmatch(r"\.?\w+-\w+\.v\d+\.zip(\.\w+\.tmp)?", path.name):
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-        with suppress(OSError):  # They are absent, or hold something else.
-            (self.folder / FOLDER).rmdir()
-            self.folder.rmdir()
+        for name in self.store.sizes(FOLDER, recursive=False):
+            if re.fullmatch(FILE_NAME, name):
+                self.store.delete(f"{FOLDER}/{name}")
+        if folder := self.store.local:
+            for path in (folder / FOLDER).glob(".*.tmp"):
+                if re.fullmatch(rf"\.{FILE_NAME}\.\w+\.tmp", path.name):
+                    shutil.rmtree(path)
+            for empty in (folder / FOLDER, folder):
+                with suppress(OSError):  # It is absent, or holds something else.
+                    empty.rmdir()
 
     def _save(self, name: str, tree: dict[str, Any]) -> None:
         try:
@@ -103,7 +114,8 @@ class FitCheckpoints(Checkpoints):
             logger.warning(f"{str(error).rstrip('.')}. Training goes on without a new checkpoint.")
 
     def _on_resumed(self, step: int) -> None:
-        logger.warning(f"Resumed training from the checkpoints in {self.folder}.")
+        super()._on_resumed(step)
+        logger.warning(f"Resumed training from the checkpoints in {self.store}.")
 
 
 def to_tree(state: State) -> dict[str, Any]:

@@ -19,30 +19,40 @@ UNREADABLE = "Error reading persistent compilation cache entry for "  # JAX's wa
 _loaded: set[Hashable] = set()
 
 
-def quick_jit(**options: Any) -> Callable[[Callable], Callable]:
-    """`jax.jit`, but on a CPU with less of LLVM's work: a quarter off the compile, at the same speed."""
+def quick_jit(
+    gpu_options: Callable[..., dict[str, Any]] = lambda *args: {}, **options: Any
+) -> Callable[[Callable], Callable]:
+    """`jax.jit`, but on a CPU with less of LLVM's work: a quarter off the compile, at the same speed.
+
+    `gpu_options` gives the compiler's options on a GPU, from the arguments of a call.
+    """
 
     def decorate(function: Callable) -> Callable:
         @cache
-        def compiled() -> Callable:  # On first use, so that an import does not start JAX's backend.
+        def with_options(*compiler_options: tuple[str, Any]) -> Any:
             keep_compiled_programs()
             if jax.config.values["jax_compilation_cache_dir"] == str(_folder()):
                 warnings.filterwarnings(
                     "error", f"{UNREADABLE}'jit_{function.__name__}': (?!.*(Permission|Timeout|OS))"
                 )
-            effort = CPU_OPTIONS if jax.default_backend() == "cpu" else None
-            return jax.jit(function, compiler_options=effort, **options)
+            return jax.jit(function, compiler_options=dict(compiler_options), **options)
+
+        def jitted(backend: str, *args: Any) -> Any:
+            chosen = gpu_options(*args) if backend == "gpu" else CPU_OPTIONS if backend == "cpu" else {}
+            return with_options(*chosen.items())
 
         @wraps(function)
         def call(*args: Any) -> Any:
+            compiled = jitted(jax.default_backend(), *args)
             try:
-                return compiled()(*args)
+                return compiled(*args)
             except UserWarning as warning:
                 if not re.match(UNREADABLE, str(warning)):
                     raise
             _forget(function.__name__)
-            return compiled()(*args)
+            return compiled(*args)
 
+        call.lower_for_gpu = lambda *args: jitted("gpu", *args).lower(*args)  # type: ignore[attr-defined]
         return call
 
     return decorate
@@ -51,6 +61,9 @@ def quick_jit(**options: Any) -> Callable[[Callable], Callable]:
 @cache
 def keep_compiled_programs() -> None:
     """Turn on JAX's persistent cache, unless the user has chosen a place for it."""
+    if "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES" not in os.environ:
+        # JAX's lock does not cover XLA's own cache of autotuning, on which a node's workers would race.
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(_folder()))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

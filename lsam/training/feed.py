@@ -15,7 +15,7 @@ from lsam.model.shapes import pad
 from lsam.table import Table
 from lsam.tasks import Task
 from lsam.training.compiling import quick_jit
-from lsam.training.devices import Placement
+from lsam.training.devices import AXES, Placement
 from lsam.training.step import Batch, Program
 
 CHUNK_STEPS = 16
@@ -62,7 +62,7 @@ class Feed:
         wanted = (period, period + 1) if self.streams else (period,)
         self.periods = {key: self.periods.get(key) or self.reader.submit(self._read, key) for key in wanted}
         window, order = self.periods[period].result()
-        rows = self.placement.put(order[offset : offset + CHUNK_STEPS], None, "member", "data")
+        rows = self.placement.put(order[offset : offset + CHUNK_STEPS], None, *AXES)
         return _gather(window, rows)
 
     def _read(self, period: int) -> tuple[Batch, Int[np.ndarray, "step member row"]]:

@@ -20,7 +20,7 @@ from lsam.tasks import Task, fit_task
 from lsam.tasks.task import Outputs
 from lsam.training.compiling import limit_loaded_programs
 from lsam.training.config import TrainConfig
-from lsam.training.devices import Placement, stack, to_host
+from lsam.training.devices import DATA, Placement, fetch, stack, to_host
 from lsam.training.feed import CHUNK_STEPS, Feed
 from lsam.training.step import Member, Program, TrainState, train_chunk, validation_outputs
 
@@ -60,6 +60,7 @@ class TrainingPlan:
             task=type(task),
             batch_size=batch_size,
             n_parts=network.count_parts(batch_size, backend),
+            backend=backend,
             dtype=self.network.training_dtype(backend),
             **{name: getattr(self.training, name) for name in ("optimizer", "b2", "schedule", "one_vs_rest")},
         )
@@ -117,7 +118,7 @@ class Trainer:
         ends = accumulate((len(plan.splits) for plan in plans), initial=0)
         self.slices = [slice(start, end) for start, end in pairwise(ends)]
         self.cancelled = Event()  # Another thread may set this to end `run`.
-        self.placement = Placement(len(self.splits), self.program.batch_size, devices)
+        self.placement = Placement(len(self.splits), self.program.batch_size // self.program.n_parts, devices)
 
     def start(self) -> State:
         """The state before the first step, on the host."""
@@ -132,6 +133,10 @@ class Trainer:
         )
         return State(0, members, best)
 
+    def members(self) -> Member:
+        """What stays fixed for each member, stacked on the host."""
+        return stack(list(map(self._member, self.owners, self.seeds, self.constants)))
+
     def on_host(self, state: State) -> State:
         """A yielded state that outlives the next step and suits any number of devices."""
         return state._replace(members=to_host(state.members, slice(self.placement.n_members)))
@@ -140,8 +145,7 @@ class Trainer:
         """Yield the state after each check, until every plan has stopped."""
         step, members, bests = state or self.start()
         members = self.placement.put_members(members)
-        fixed = stack(list(map(self._member, self.owners, self.seeds, self.constants)))
-        fixed = self.placement.put_members(fixed)
+        fixed = self.placement.put_members(self.members())
         train_rows = [split.train for split in self.splits]
         feed = Feed(self.table, self.task, self.program, self.placement, train_rows, self.seeds)
         n_cells = sum(map(len, self.validation)) * self.table.n_features
@@ -155,7 +159,9 @@ class Trainer:
                 batches = feed.chunk(first)
                 # One chunk at a time is queued, or their batches would pile up in memory.
                 jax.block_until_ready(members)
-                members = train_chunk(self.program, fixed, members, batches, np.int32(first))
+                members = train_chunk(
+                    self.program, self.placement.mesh, fixed, members, batches, np.int32(first)
+                )
             blocks = kept or self._blocks(self.validation)
             step, outputs = check, self._pooled(self._outputs(members.average, fixed.constants, blocks))
             bests = tuple(
@@ -183,8 +189,10 @@ class Trainer:
     def _outputs(
         self, params: Tree, constants: Tree, blocks: Iterable[Any], reads_gaps: bool = True
     ) -> Outputs:
-        run = partial(validation_outputs, self.program.network, reads_gaps, params, constants)
-        return np.concatenate([np.asarray(run(*rows))[..., : len(self.task.base)] for rows in blocks], axis=1)
+        run = partial(
+            validation_outputs, self.program.network, self.placement.mesh, reads_gaps, params, constants
+        )
+        return np.concatenate([fetch(run(*rows))[..., : len(self.task.base)] for rows in blocks], axis=1)
 
     def _pooled(self, members: Outputs) -> list[Outputs]:
         """For each plan, its members' outputs for their validation rows, in the order of the table."""
@@ -211,7 +219,7 @@ class Trainer:
 
         for start in range(0, max(map(len, member_rows)), size):
             block = stack([padded(rows[start : start + size]) for rows in member_rows])
-            yield self.placement.put_members(block, "data")
+            yield self.placement.put_members(block, DATA)
 
     def _validate(self, index: int, best: Best, step: int, members: TrainState, outputs: np.ndarray) -> Best:
         """Keep the parameters if they are the best yet, and decide whether the plan goes on."""

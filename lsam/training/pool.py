@@ -1,4 +1,4 @@
-"""Train all the plans of a fit: together on a GPU, or side by side on a CPU's cores."""
+"""Train all the plans of a fit: together on a GPU or several devices, or side by side on a CPU's cores."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +12,7 @@ import numpy as np
 
 from lsam.model.network import Network, Tree
 from lsam.table import Table
-from lsam.training.devices import count_threads, stack
+from lsam.training.devices import count_threads, is_out_of_memory, stack
 from lsam.training.loop import Probe, State, Trainer, TrainingPlan
 
 THREAD_FEATURES = 8_000  # For memory: the most features that the members in training have between them.
@@ -42,11 +42,11 @@ class Pool:
 
     def train(self) -> list[Trained]:
         """The plans that did not diverge at once, in order. The number of threads changes no result."""
-        is_gpu, packs = self.backend == "gpu", defaultdict(list)
-        for plan in self.plans:  # A CPU is no faster on a pack, and would idle on its stopped plans.
-            packs[plan.program(self.table, self.backend) if is_gpu else plan].append(plan)
+        is_packed, packs = self.backend == "gpu" or jax.device_count() > 1, defaultdict(list)
+        for plan in self.plans:  # One CPU is no faster on a pack, and would idle on its stopped plans.
+            packs[plan.program(self.table, self.backend) if is_packed else plan].append(plan)
         # Programs that span several devices could deadlock, were they started from two threads.
-        n_threads = 1 if is_gpu or jax.local_device_count() > 1 else count_threads()
+        n_threads = 1 if is_packed else count_threads()
         n_features = self.table.n_features * len(self.plans[0].splits)
         n_threads = min(n_threads, max(THREAD_FEATURES // n_features, 1))
         with ThreadPoolExecutor(n_threads) as threads:
@@ -61,8 +61,9 @@ class Pool:
     def _train_or_split(self, pack: list[TrainingPlan]) -> list[Trained]:
         try:
             return list(self._train(pack))
-        except jax.errors.JaxRuntimeError as error:
-            if "RESOURCE_EXHAUSTED" not in str(error) or len(pack) == 1:
+        except Exception as error:
+            # Other processes would not know to split theirs.
+            if not is_out_of_memory(error) or len(pack) == 1 or jax.process_count() > 1:
                 raise
         return self._train_or_split(pack[: len(pack) // 2]) + self._train_or_split(pack[len(pack) // 2 :])
 

@@ -1,5 +1,6 @@
 """A training step for one member, and the compiled programs that run it for many."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,13 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.flatten_util import ravel_pytree
+from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Bool, Float, UInt32
 
 from lsam.model.jax_scope import JaxScope, initializers
-from lsam.model.network import Initializer, Network, Role, Tree
+from lsam.model.network import Network, Role, Tree
 from lsam.model.scope import apply
 from lsam.tasks import Task
 from lsam.training.compiling import quick_jit
+from lsam.training.devices import DATA, MEMBER
 from lsam.training.muon import scale_by_muon
 
 SCHEDULES = {  # The factor on every learning rate, by the share of the budget that is used.
@@ -35,6 +40,7 @@ class Program:
     one_vs_rest: bool
     batch_size: int
     dtype: str
+    backend: str
     n_parts: int  # A batch is worked through in this many, and their gradients averaged.
 
     def direction(self, constants: Tree, step: Array | int = 0) -> optax.GradientTransformation:
@@ -82,7 +88,10 @@ class Batch(NamedTuple):
 
 
 def batch_loss(params: Tree, program: Program, member: Member, batch: Batch, key: Any) -> Array:
-    nn = JaxScope(params, key, program.dtype)
+    """The loss on this device's rows of the batch."""
+    n_shards = jax.lax.axis_size(DATA)
+    shard = (jax.lax.axis_index(DATA) if n_shards > 1 else 0, n_shards)
+    nn = JaxScope(params, key, program.dtype, shard=shard)
     result = apply(program.network, nn, member.constants, batch.values, batch.observed)
     losses = program.task.training_losses(
         result.outputs, batch.targets, member.loss_constants, program.one_vs_rest
@@ -90,62 +99,129 @@ def batch_loss(params: Tree, program: Program, member: Member, batch: Batch, key
     return (losses * result.shares * batch.sample_weight).mean(axis=-1).sum() + result.penalty
 
 
-def batch_gradients(params: Tree, program: Program, member: Member, batch: Batch, key: Any) -> Tree:
-    n_parts, gradients = program.n_parts, partial(jax.grad(batch_loss), params, program, member)
-    if n_parts == 1:
-        return gradients(batch, key)
+def batch_gradients(loss: Callable[..., Array], params: Any, batch: Batch, key: Any, n_parts: int) -> Any:
+    """The gradients of `loss(params, batch, key)`, averaged over parts of the batch and over devices."""
+    gradients = partial(jax.grad(loss), params)
 
-    def add(total: Tree, part: tuple[Batch, Any]) -> tuple[Tree, None]:
+    def add(total: Any, part: tuple[Batch, Any]) -> tuple[Any, None]:
         return optax.tree.add_scale(total, 1 / n_parts, gradients(*part)), None
 
-    parts = jax.tree.map(lambda array: array.reshape(-1, n_parts, *array.shape[1:]).swapaxes(0, 1), batch)
-    return jax.lax.scan(add, optax.tree.zeros_like(params), (parts, jax.random.split(key, n_parts)))[0]
+    if n_parts == 1:
+        local = gradients(batch, key)
+    else:
+        parts = jax.tree.map(lambda array: array.reshape(-1, n_parts, *array.shape[1:]).swapaxes(0, 1), batch)
+        local = jax.lax.scan(add, optax.tree.zeros_like(params), (parts, jax.random.split(key, n_parts)))[0]
+    if jax.lax.axis_size(DATA) == 1:
+        return local
+    flat, unflatten = ravel_pytree(local)  # So that a step has one all-reduce.
+    return unflatten(jax.lax.pmean(flat, DATA))
 
 
-def train_step(program: Program, member: Member, state: TrainState, batch: Batch, step: Array) -> TrainState:
-    """Randomness comes from the member's key and the step alone, so a run can resume anywhere."""
-    key = jax.random.fold_in(jax.random.wrap_key_data(member.key, impl="threefry2x32"), step)
-    gradients = batch_gradients(state.params, program, member, batch, key)
-    directions, opt_state = program.direction(member.constants, step).update(gradients, state.opt_state)
-    factor = SCHEDULES[program.schedule]((step + 1) / member.n_steps)
-
-    def move(declared: Initializer, param: Array, direction: Array) -> Array:
-        rate, decay = member.rates[declared.role], member.decays.get(declared.role, 0)
-        return param - factor * rate * (direction + decay * param)
-
-    params = jax.tree.map(move, initializers(program.network, member.constants), state.params, directions)
-    # An average over about the latest `averaging` share of the steps so far.
-    pull = 1 / jnp.maximum(member.averaging * (step + 1), 1)
-    return TrainState(params, optax.incremental_update(params, state.average, pull), opt_state)
-
-
-@quick_jit(static_argnames="program", donate_argnames="state")
-def train_chunk(
-    program: Program, members: Member, state: TrainState, batches: Batch, first: Array
+def train_member(
+    program: Program, member: Member, state: TrainState, batches: Batch, first: Array
 ) -> TrainState:
-    """Take one step per batch. `batches` is step x member x row, and the rest lead with the member."""
-    step_all = jax.vmap(partial(train_step, program), in_axes=(0, 0, 0, None))
+    """Take one step per batch. Randomness comes from the member's key and the step, so a run can resume."""
+    declared, (pack, unpack) = initializers(program.network, member.constants), _layout(program, state.params)
+    rates, decays = (
+        pack(
+            jax.tree.map(
+                lambda param, by_role=by_role: jnp.full(param.shape, by_role.get(param.role, 0.0)), declared
+            )
+        )
+        for by_role in (member.rates, member.decays)
+    )
+
+    def loss(params: Any, batch: Batch, key: Any) -> Array:
+        return batch_loss(unpack(params), program, member, batch, key)
 
     def flip(batch: Batch) -> Batch:
         """The loop gets rows last, as the network reads them, or XLA would transpose once for each slot."""
         return batch._replace(values=batch.values.mT, observed=batch.observed.mT)
 
-    def body(state: TrainState, inputs: tuple[Batch, Array]) -> tuple[TrainState, None]:
+    def train_step(state: TrainState, inputs: tuple[Batch, Array]) -> tuple[TrainState, None]:
         batch, step = flip(inputs[0]), inputs[1]
-        if len(members.key) > 1:
-            return step_all(members, state, batch, step), None
-        # On a CPU, XLA runs a step far slower with an axis of one than with none.
-        member, state, batch = jax.tree.map(lambda array: array[0], (members, state, batch))
-        return jax.tree.map(lambda array: array[None], train_step(program, member, state, batch, step)), None
+        key = jax.random.fold_in(jax.random.wrap_key_data(member.key, impl="threefry2x32"), step)
+        gradients = batch_gradients(loss, state.params, batch, key, program.n_parts)
+        directions, opt_state = program.direction(member.constants, step).update(gradients, state.opt_state)
+        factor = SCHEDULES[program.schedule]((step + 1) / member.n_steps)
 
-    return jax.lax.scan(body, state, (flip(batches), first + jnp.arange(len(batches.values))))[0]
+        def move(param: Array, direction: Array, rate: Array, decay: Array) -> Array:
+            return param - factor * rate * (direction + decay * param)
+
+        params = jax.tree.map(move, state.params, directions, rates, decays)
+        # An average over about the latest `averaging` share of the steps so far.
+        pull = 1 / jnp.maximum(member.averaging * (step + 1), 1)
+        return TrainState(params, optax.incremental_update(params, state.average, pull), opt_state), None
+
+    def is_params(node: Any) -> bool:
+        return isinstance(node, dict) and node.keys() == state.params.keys()
+
+    packed = jax.tree.map(lambda node: pack(node) if is_params(node) else node, state, is_leaf=is_params)
+    packed = jax.lax.scan(train_step, packed, (flip(batches), first + jnp.arange(len(batches.values))))[0]
+    return jax.tree.map(
+        lambda old, new: unpack(new) if is_params(old) else new, state, packed, is_leaf=is_params
+    )
 
 
-@quick_jit(static_argnames="network")
-def validation_outputs(network: Network, reads_gaps: Any, *arrays: Any) -> Float[Array, "member row output"]:
+def _layout(program: Program, params: Tree) -> tuple[Callable[[Tree], Any], Callable[[Any], Tree]]:
+    """How to pack a tree like `params` for the loop, and to unpack it.
+
+    A GPU launches a kernel for each array that is updated, so an elementwise optimiser gets just one.
+    """
+    if program.backend != "gpu" or program.optimizer == "muon":
+        return (lambda tree: tree), (lambda tree: tree)
+    return (lambda tree: ravel_pytree(tree)[0]), ravel_pytree(params)[1]
+
+
+def _gpu_options(program: Program, *_: Any) -> dict[str, Any]:
+    """Float32 products go to cuBLAS. XLA's own would each take a padding, a product and a sum."""
+    return {"xla_gpu_enable_triton_gemm": False} if program.dtype == "float32" else {}
+
+
+@quick_jit(_gpu_options, static_argnames=("program", "mesh"), donate_argnames="state")
+def train_chunk(
+    program: Program, mesh: Mesh, members: Member, state: TrainState, batches: Batch, first: Array
+) -> TrainState:
+    """Take one step per batch. `batches` is step x member x row, and the rest lead with the member."""
+    specs = P(MEMBER), P(MEMBER), P(None, MEMBER, DATA), P()
+    on_mesh = jax.shard_map(
+        partial(_train_shard, program), mesh=mesh, in_specs=specs, out_specs=P(MEMBER), check_vma=False
+    )
+    # On a GPU, float32 would mean TF32. Beside bfloat16 products that loses nothing.
+    with jax.default_matmul_precision("highest" if program.dtype == "float32" else "default"):
+        return on_mesh(members, state, batches, first)
+
+
+def _train_shard(
+    program: Program, members: Member, state: TrainState, batches: Batch, first: Array
+) -> TrainState:
+    """`train_chunk` for one device's members and rows."""
+    if len(members.key) > 1:
+        return jax.vmap(partial(train_member, program), in_axes=(0, 0, 1, None))(
+            members, state, batches, first
+        )
+    # On a CPU, XLA runs a step far slower with an axis of one than with none.
+    member, state = jax.tree.map(lambda array: array[0], (members, state))
+    batches = jax.tree.map(lambda array: array[:, 0], batches)
+    return jax.tree.map(lambda array: array[None], train_member(program, member, state, batches, first))
+
+
+@quick_jit(static_argnames=("network", "mesh"))
+def validation_outputs(
+    network: Network, mesh: Mesh, reads_gaps: Any, *arrays: Any
+) -> Float[Array, "member row output"]:
     """Each member's outputs, from its parameters, constants, values and mask."""
 
-    def one(params: Tree, *inputs: Any) -> Array:
+    def one(reads_gaps: Any, params: Tree, *inputs: Any) -> Array:
         return apply(network, JaxScope(params, reads_gaps=reads_gaps), *inputs).outputs
 
-    return jax.vmap(one)(*arrays)
+    rows = P(MEMBER, DATA)
+    on_mesh = jax.shard_map(
+        jax.vmap(one, (None, 0, 0, 0, 0)),
+        mesh=mesh,
+        in_specs=(P(), P(MEMBER), P(MEMBER), rows, rows),
+        out_specs=rows,
+        check_vma=False,
+    )
+    with jax.default_matmul_precision("highest"):
+        return on_mesh(reads_gaps, *arrays)

@@ -56,7 +56,7 @@ def bucket():
 
 @pytest.fixture(scope="module")
 def cluster(bucket, tmp_path_factory):
-    """Each node has one CPU and a temporary folder of its own. The second claims a GPU that is not there."""
+    """Each node has one CPU and a temporary folder of its own."""
     home = tmp_path_factory.mktemp("home")
     (home / "ray_bootstrap_config.yaml").write_text("{}")  # Or Ray would ask which cloud it runs on.
     environment = {
@@ -65,6 +65,7 @@ def cluster(bucket, tmp_path_factory):
         "PYTHONPATH": str(Path(__file__).parent),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_worker_niceness": "0",  # Or the other tests would starve the workers.
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
@@ -74,11 +75,17 @@ def cluster(bucket, tmp_path_factory):
         nodes = Cluster()
         nodes.dashboard = f"http://127.0.0.1:{(port := free_port())}"
 
-        def add_worker(**resources):
-            with patch.dict(os.environ, TMPDIR=str(tmp_path_factory.mktemp("node"))):
+        def add_worker(modules=(), **resources):
+            """`modules` holds the names and sources of files that only this node imports."""
+            folder = tmp_path_factory.mktemp("node")
+            for name, source in dict(modules).items():
+                (folder / name).parent.mkdir(exist_ok=True)
+                (folder / name).write_text(source)
+            paths = f"{folder}{os.pathsep}{os.environ['PYTHONPATH']}"
+            with patch.dict(os.environ, TMPDIR=str(folder), PYTHONPATH=paths):
                 return nodes.add_node(num_cpus=1, node_ip_address="127.0.0.1", **resources)
 
         nodes.add_node(num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=True, dashboard_port=port)
-        nodes.add_worker, nodes.worker = add_worker, add_worker(num_gpus=1)
+        nodes.add_worker, nodes.worker = add_worker, add_worker()
         yield nodes
         nodes.shutdown()

@@ -1,5 +1,7 @@
 """The arithmetic of GPUs, which no test here can run on."""
 
+from pathlib import Path
+
 import pytest
 
 from ray_jobs.resources import Resources, queue_limits
@@ -22,8 +24,36 @@ def test_a_share_caps_memory_and_a_cpu_job_sees_no_gpu():
 
 def test_cpu_jobs_use_every_cpu_but_give_way_to_an_idle_card():
     def limit(n_asking, free_gpus):
-        return queue_limits(Resources(1, 0.25), BOX, n_asking, free_gpus)[Resources(1)]
+        return queue_limits(Resources(1, 0.25), BOX, BOX, n_asking, free_gpus)[Resources(1)]
 
     assert limit(0, 2) > 16
     assert limit(10, 1) == 8
     assert limit(10, 0) > 8
+
+
+def test_rays_autoscaler_starts_no_gpu_node_for_cpu_jobs():
+    """With the CPU group of cluster/vm.yaml full, a hundred more jobs of each kind ask Ray's own scheduler."""
+    import yaml
+    from ray.autoscaler.v2.instance_manager.config import NodeTypeConfig
+    from ray.autoscaler.v2.scheduler import ResourceDemandScheduler, SchedulingRequest
+    from ray.autoscaler.v2.utils import ResourceRequestUtil
+    from ray.core.generated.common_pb2 import LABEL_OPERATOR_NOT_IN
+
+    types = yaml.safe_load((Path(__file__).parents[2] / "cluster" / "vm.yaml").read_text())[
+        "available_node_types"
+    ]
+    gpu = NodeTypeConfig("gpu", 0, 16, resources=types["gpu"]["resources"], labels=types["gpu"]["labels"])
+
+    def launched(resources):
+        selector = [
+            (key, LABEL_OPERATOR_NOT_IN, [value[1:]]) for key, value in resources.label_selector().items()
+        ]
+        job = ResourceRequestUtil.make(resources.bundle(), label_selectors=[selector])
+        request = SchedulingRequest(
+            disable_launch_config_check=True,
+            node_type_configs={"gpu": gpu},
+            resource_requests=ResourceRequestUtil.group_by_count([job] * 100),
+        )
+        return sum(launch.count for launch in ResourceDemandScheduler().schedule(request).to_launch)
+
+    assert (launched(Resources(1)), launched(Resources(1, 0.25))) == (0, 16)

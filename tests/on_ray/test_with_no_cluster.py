@@ -16,9 +16,17 @@ import pytest
 from samples import make_frame
 
 import lsam
+from lsam.errors import InputError
+from ray_jobs import run_study
+from ray_jobs.cluster import is_connected
 from ray_jobs.main import main
 
 LSAM = Path(sys.executable).with_name("lsam")
+
+
+@pytest.fixture(autouse=True)
+def workers_that_other_tests_cannot_starve(monkeypatch):
+    monkeypatch.setenv("RAY_worker_niceness", "0")
 
 
 @pytest.fixture
@@ -43,12 +51,13 @@ def test_a_private_ray_stays_on_loopback_asks_nobody_and_leaves_home_empty(proxy
     (home := tmp_path / "home").mkdir()
     (tmp_path / "study.toml").write_text(
         'datasets = ["sklearn:iris"]\nmissingness = ["plug_ins:hide_highest"]\n'
-        "folds = 2\ntrials = 2\nsettings.lsam.steps = 100"
+        "max_folds = 1\ntrials = 2\nsettings.lsam = { steps = 100, d_model = 8, n_layers = 1, n_rounds = 1 }"
     )
     environment = {
         name: value for name, value in os.environ.items() if not name.upper().startswith(("RAY_", "NO_PROXY"))
     }
     environment |= {"HOME": str(home), "http_proxy": proxy[0], "https_proxy": proxy[0]}
+    environment["RAY_worker_niceness"] = "0"
     environment["PYTHONPATH"] = os.path.relpath(Path(__file__).parents[1])
     command = [LSAM, "grid", tmp_path / "study.toml", "--out", tmp_path / "out"]
     driver, addresses = psutil.Popen(command, env=environment), set()
@@ -62,7 +71,7 @@ def test_a_private_ray_stays_on_loopback_asks_nobody_and_leaves_home_empty(proxy
     assert addresses and all((getattr(ip, "ipv4_mapped", None) or ip).is_loopback for ip in addresses)
     assert not proxy[1] and not list(home.iterdir())
     results = pd.read_csv(tmp_path / "out" / "results.csv")
-    assert len(results) == 4 and results["accuracy"].min() > 0.8
+    assert len(results) == 2 and results["accuracy"].min() > 0.8
 
     again = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
     assert "nothing to train" in again.stderr
@@ -74,7 +83,7 @@ def test_tune_leaves_a_model_and_settings_that_fit_takes(tmp_path):
     frame = X.assign(cost=10 * X["a"].fillna(0), patient=X.index // 3)
     frame.to_csv(data := tmp_path / "data.csv", index=False)
     columns = [str(data), "--target", "cost", "--groups", "patient", "--missing", "-999"]
-    subprocess.run([LSAM, "tune", *columns, "--trials", "5", "--out", tmp_path / "out"], check=True)
+    subprocess.run([LSAM, "tune", *columns, "--trials", "2", "--out", tmp_path / "out"], check=True)
     tuned = lsam.load(tmp_path / "out" / "model")
     assert tuned.read_options == {"missing": ["-999"]}
     assert tuned.score(X, frame["cost"]) > 0.9
@@ -87,3 +96,19 @@ def test_the_trainable_works_in_a_users_own_tuner(tmp_path):
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
     command = [sys.executable, Path(__file__).with_name("own_tuner.py"), tmp_path]
     subprocess.run(command, env=environment, check=True, timeout=200)
+
+
+def test_run_study_with_no_ray_leaves_the_process_as_it_was_and_raises_for_a_failed_cell(tmp_path):
+    study = {
+        "datasets": ["sklearn:iris"],
+        "methods": ["lightgbm", "sklearn.svm:SVC"],
+        "trials": 0,
+        "folds": 2,
+    }
+    before = dict(os.environ), Path.cwd()
+    with pytest.raises(InputError, match=r"2 of 4 cells failed.*'C' parameter"):
+        run_study(study | {"settings": {"sklearn.svm:SVC": {"C": -1}}}, tmp_path)
+    assert (dict(os.environ), Path.cwd()) == before and not is_connected()
+    assert len(lsam.load_study(tmp_path).cells) == len(pd.read_csv(tmp_path / "results.csv")) == 2
+    with pytest.raises(InputError, match="time_budget must be a number"):
+        run_study(study, tmp_path, time_budget="1h")

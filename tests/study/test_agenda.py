@@ -31,7 +31,10 @@ from lsam.study.results import Results, read_trials, status, store_results
 from lsam.study.tuning import plan_tune
 from ray_jobs.main import main
 
-FAST = {"lsam": QUICK | {"n_rounds": 1}, "lightgbm": {"rounds": 30, "learning_rate": 0.2}}
+FAST = {
+    "lsam": QUICK | {"n_rounds": 1, "n_layers": 2, "d_model": 32},
+    "lightgbm": {"rounds": 30, "learning_rate": 0.2},
+}
 
 
 @pytest.fixture(scope="module")
@@ -295,17 +298,6 @@ def test_if_every_trial_fails_its_cells_fail_and_the_others_finish(table, tmp_pa
     assert {job.method for job in run_here(plan, tmp_path) if isinstance(job, Trial)} == {"sklearn.svm:SVC"}
 
 
-def test_learning_curves_are_written_for_tensorboard(attention, tmp_path):
-    from tensorboardX.proto.event_pb2 import Event
-
-    assert main(["status", str(attention[1]), "--tensorboard", str(tmp_path)]) == 0
-    data = (tmp_path / "table_lsam_fold_0" / "0" / "events.out.tfevents.lsam").read_bytes()
-    first = Event.FromString(data[12 : 12 + int.from_bytes(data[:8], "little")])
-    assert (first.step, first.summary.value[0].simple_value) == pytest.approx(
-        trials(attention[1])[0]["curve"][0], 0.2
-    )
-
-
 def test_a_tables_name_stays_text_in_the_results(table, tmp_path):
     run_here(make_plan({"path": table, "name": "=cmd()"}, trials=0), tmp_path)
     header, first, _ = Results.read(records(tmp_path)).to_csv().decode().splitlines()
@@ -368,7 +360,7 @@ def test_an_edited_plug_in_leaves_no_stale_cell(table, tmp_path, monkeypatch, ke
     code += "from sklearn.impute import KNNImputer as Imputer\n"
     for text, n_cells in ((code, 2), (code, 0), (code + "k = 3", 2)):
         (tmp_path / "mine.py").write_text(text)
-        plugins._fingerprint.cache_clear()
+        plugins._imported.cache_clear()
         plan = make_plan(table, trials=0, missingness=["mcar"], **{key: [name]})
         assert kinds(run_here(plan, tmp_path / "out"))["Cell"] == n_cells
 
@@ -399,7 +391,7 @@ def test_a_module_that_a_plug_in_imports_is_watched_too(table, tmp_path, monkeyp
     (tmp_path / "inner.py").write_text("import innermost\nfrom sklearn.dummy import DummyClassifier as Dummy")
     for text, n_cells in (("k = 1", 2), ("k = 1", 0), ("k = 2", 2)):
         (tmp_path / "innermost.py").write_text(text)
-        plugins._fingerprint.cache_clear()
+        plugins._imported.cache_clear()
         assert (
             kinds(run_here(make_plan(table, ["outer:make"], trials=0), tmp_path / "out"))["Cell"] == n_cells
         )

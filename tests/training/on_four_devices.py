@@ -13,7 +13,7 @@ from lsam.training import archive
 from lsam.training.loop import Trainer
 
 table = make_table()
-for n_folds, shape in ((3, (2, 2)), (5, (4, 1))):
+for n_folds, shape in ((6, (2, 2)), (7, (4, 1))):
     plans = make_plans(table, [setting(steps=120)], seed=0, n_folds=n_folds)
     four, one = Trainer(table, plans), Trainer(table, plans, jax.devices()[:1])
     assert four.placement.mesh.devices.shape == shape

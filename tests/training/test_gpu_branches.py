@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 from samples import make_table, setting
@@ -46,3 +47,21 @@ def test_a_gpu_takes_a_batch_of_the_papers_network_whole():
     table = make_table(200, n_features=40)
     plans = make_plans(table, [setting("paper")], seed=0)
     assert [Trainer(table, plans, backend=name).program.n_parts for name in ("gpu", "cpu")] == [1, 4]
+
+
+def test_a_gpu_updates_the_papers_parameters_as_one_array_to_the_same_result(table):
+    plans = make_plans(table, [setting("paper", d_model=4, n_layers=0, n_rounds=1, steps=16)], seed=0)
+    on_gpu, on_cpu = (next(Trainer(table, plans, backend=name).run()).members for name in ("gpu", "cpu"))
+    for found, expected in zip(jax.tree.leaves(on_gpu), jax.tree.leaves(on_cpu), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [ValueError, jax.errors.JaxRuntimeError])
+def test_a_pack_that_runs_out_of_memory_is_split(table, kind):
+    def run(trainer):
+        if len(trainer.plans) > 1:
+            raise kind("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1 GiB.")
+        return trainer.run()
+
+    settings = [setting(steps=60, d_model=8), setting(steps=60, d_model=8, drop_prior=0.1)]
+    assert len(fit_ensemble(table, settings, seed=0, run=run, backend="gpu").parts) == 2

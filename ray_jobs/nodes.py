@@ -1,0 +1,187 @@
+"""Which nodes are fit for work, and what is waiting for a node."""
+
+import logging
+import os
+import secrets
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from lsam.errors import InputError, StorageError
+from lsam.storage import Store
+from lsam.study.records import CLUSTER, PLAN, Records
+from lsam.training.health import device_problem
+from ray_jobs.resources import Nodes, Resources, live_nodes
+
+logger = logging.getLogger("lsam.ray")
+
+PROBE_SECONDS = 120.0
+
+
+class NodeWatch:
+    """Keeps unfit nodes from work, and tells the log and `lsam status` of them and of jobs that wait."""
+
+    def __init__(self, records: Records, wait: float, uses_jax: bool) -> None:
+        self.records, self.wait, self.uses_jax = records, wait, uses_jax
+        self.unfit: dict[str, str] = {}  # By a node's id, a line that names it and its fault.
+        self.served: set[Resources] = set()  # The kinds of job that some node has run.
+        self._started, self._known = time.monotonic(), set(live_nodes())
+        self._probed: set[str] = set()
+        self._probes: dict[Any, tuple[str, float]] = {}  # Each one's node, and its start.
+        self._told: dict[str, list[str]] = {"unfit": [], "waiting": []}
+        records.store.delete(f"{CLUSTER}.json")
+
+    @property
+    def is_probing(self) -> bool:
+        return bool(self._probes)
+
+    def usable(self, resources: Resources) -> Nodes:
+        return [found for node, found in live_nodes(resources).items() if node not in self.unfit]
+
+    def exclude(self, node: str, fault: str) -> None:
+        (about,) = (found for found in ray.nodes() if found["NodeID"] == node)
+        name = f"{about['NodeManagerHostname']} ({about['NodeManagerAddress']}, id {node[:8]})"
+        self.unfit.setdefault(node, f"The node {name} gets no more work, since {fault}")
+
+    def suspect_all(self) -> None:
+        """Probe every node that has not been probed.
+
+        Ray does not say on which one a worker failed to start.
+        """
+        self._known &= self._probed
+        self.probe()
+
+    def probe(self) -> None:
+        """Probe the nodes that have joined, and read the answers that have come."""
+        for node in live_nodes().keys() - self._known:
+            call = _on_node(node, _node_fault, self.records.store.location, self.uses_jax)
+            self._probes[call] = node, time.monotonic()
+            self._known.add(node)
+            self._probed.add(node)
+        for call, (node, started) in list(self._probes.items()):
+            is_ready = ray.wait([call], timeout=0)[0]
+            if is_ready and (fault := _answer(call, node)):
+                self.exclude(node, fault)
+            if is_ready or time.monotonic() - started > PROBE_SECONDS:
+                del self._probes[call]
+
+    def check_waiting(self, busy: Mapping[Resources, int]) -> bool:
+        """Report the jobs that no node can run, and say whether all are such. `busy` counts those handed out.
+
+        It raises if no node has ever run their kind, `wait` is over, and there is nothing else left to do.
+        """
+        stuck = [kind for kind, n_jobs in busy.items() if n_jobs and not kind.count(self.usable(kind))]
+        is_idle = bool(stuck) and len(stuck) == sum(map(bool, busy.values()))
+        is_late = time.monotonic() - self._started > self.wait and (is_idle or not self.wait)
+        for kind in stuck if is_late else ():
+            if kind not in self.served:
+                first = next(iter(self.unfit.values()), "").replace(
+                    " gets no more work, since", " is unfit:", 1
+                )
+                way_out = "--gpus-per-trial 0 would run on CPUs." * bool(kind.gpus)
+                raise InputError(
+                    f"No node that works has {kind}, after a wait of {self.wait:g} s. {way_out} {first}"
+                )
+        what = {True: "Jobs that train on a GPU", False: "Jobs that need no GPU"}
+        self._tell([f"{what[bool(kind.gpus)]} wait for a node with {kind}." for kind in stuck])
+        return is_idle
+
+    def close(self) -> None:
+        if self._told["waiting"]:
+            self._store(self._told | {"waiting": []})
+
+    def _tell(self, waiting: list[str]) -> None:
+        news = {"unfit": list(self.unfit.values()), "waiting": waiting}
+        for line in (line for key, lines in news.items() for line in lines if line not in self._told[key]):
+            logger.warning(f"{time.monotonic() - self._started:.0f} s in: {line}")
+        if self._told["waiting"] and not waiting:
+            logger.warning(f"{time.monotonic() - self._started:.0f} s in: No job waits for a node any more.")
+        if news != self._told:
+            self._store(news)
+
+    def _store(self, news: dict[str, list[str]]) -> None:
+        self._told = news
+        self.records.put(CLUSTER, news | {"time": time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime())})
+
+
+def worker_fault(location: str, uses_jax: bool) -> str | None:
+    """Why this process cannot work for the study at `location`.
+
+    A remote store that is down is no such fault.
+    """
+    if "://" not in location and not Path(location, f"{PLAN}.json").exists():
+        return f"it does not see the files in {location}."
+    return f"JAX cannot start there: {problem}" if uses_jax and (problem := device_problem()) else None
+
+
+def check_storage(location: str) -> None:
+    """Check that every node can read what the driver wrote to the store, and can write to it."""
+    store, name = Store(location, patience=0), f"probes/{secrets.token_hex(8)}"
+    store.write(name, name.encode())
+    try:
+        faults = _on_each_node(_storage_fault, location, name)
+    finally:
+        store.delete(name)
+    for node in ray.nodes():
+        if fault := faults.get(node["NodeID"]):
+            raise StorageError(
+                f"The node at {node['NodeManagerAddress']} is unfit: {fault.rstrip('.')}. "
+                "Give --out a shared mount or an s3:// address that every node can use."
+            )
+
+
+def clear_caches(cache: Path) -> None:
+    _on_each_node(_clear_cache, cache.name, timeout=10)
+
+
+def _on_each_node(function: Callable, *args: Any, timeout: float = PROBE_SECONDS) -> dict[str, str | None]:
+    """Call `function` on each node, and return the answers that come: a node may be lost at any time."""
+    calls = {_on_node(node, function, *args): node for node in live_nodes()}
+    ready = ray.wait(list(calls), num_returns=len(calls), timeout=timeout)[0]
+    return {calls[call]: _answer(call, calls[call]) for call in ready}
+
+
+def _on_node(node: str, function: Callable, *args: Any) -> Any:
+    task: Any = ray.remote(num_cpus=0, max_retries=0, max_calls=int(function is _node_fault))(function)
+    return task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(*args)
+
+
+def _answer(call: Any, node: str) -> str | None:
+    try:
+        return ray.get(call)
+    except ray.exceptions.RayTaskError as error:
+        return f"it cannot run lsam: {str(error.cause).strip().splitlines()[-1]}"
+    except ray.exceptions.WorkerCrashedError:
+        return "a worker crashes there as it starts." if node in live_nodes() else None
+    except ray.exceptions.RayError:
+        return None
+
+
+def _node_fault(location: str, uses_jax: bool) -> str | None:
+    os.environ.update(Resources().environment())
+    try:
+        Store(location, patience=PROBE_SECONDS / 2).exists(f"{PLAN}.json")
+    except StorageError as error:
+        return str(error)
+    return worker_fault(location, uses_jax)
+
+
+def _storage_fault(location: str, name: str) -> str | None:
+    try:
+        store = Store(location, patience=0)
+        if store.read(name) != name.encode():
+            return f"it does not see the files in {store}."
+        store.write(name, name.encode())
+    except StorageError as error:
+        return str(error)
+    return None
+
+
+def _clear_cache(name: str) -> None:
+    shutil.rmtree(Path(tempfile.gettempdir(), name), ignore_errors=True)
