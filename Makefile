@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 STUDY ?= paper
 OUT ?= runs/$(STUDY)
+EXTRAS_gpu := cuda,dev
+EXTRAS_peers := peers
 
-.PHONY: install demo paper test lint constraints
+.PHONY: install demo paper test lint constraints gpu-compile gpu-check
 
 install: .venv/installed
 
@@ -24,6 +26,18 @@ paper: install
 	$(BIN)/lsam spiral --out $(OUT)
 	$(BIN)/lsam grid cluster/studies/$(STUDY).toml --out $(OUT) $(GRID)
 	$(BIN)/lsam report $(OUT)
+
+# CUDA's libraries take 5 GB, and PyTorch's clash with JAX's, so each has an environment of its own.
+.venv-%/installed: .venv/installed
+	test -x .venv-$*/bin/python || $(BIN)/python -m venv --without-pip .venv-$*
+	$(BIN)/uv pip install --quiet --python .venv-$*/bin/python --compile-bytecode --constraint constraints.txt --editable '.[$(EXTRAS_$*)]'
+	touch $@
+
+gpu-compile: .venv-gpu/installed
+	.venv-gpu/bin/python benchmarks/gpu_compile.py
+
+gpu-check: .venv-gpu/installed .venv-peers/installed
+	.venv-gpu/bin/python benchmarks/gpu_check.py --peers-python .venv-peers/bin/python $(if $(CASES),--cases $(CASES))
 
 lint: install
 	$(BIN)/ruff check

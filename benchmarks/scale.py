@@ -3,10 +3,12 @@
 import argparse
 import os
 import resource
+import shutil
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +16,15 @@ from lsam.storage import Store
 from lsam.study.agenda import Agenda
 from lsam.study.file import Study
 from lsam.study.grid import plan_grid
-from lsam.study.jobs import Trial as TrialJob
-from lsam.study.plan import Plan
+from lsam.study.plan import Plan, SearchPlan
+from lsam.study.proposals import distributions
 from lsam.study.records import Records
 from lsam.study.results import read_trials
-from lsam.study.worker import Site, Worker
+from lsam.study.worker import Site
 from ray_jobs.cluster import connect
+from ray_jobs.schedulers import TuneScheduler
 
-NEAR = 1.01
+SMALL = {"d_model": [32], "n_layers": [2], "steps": {"low": 300, "high": 1200, "log": True}}  # A quick space.
 BUNDLED = [f"sklearn:{name}" for name in ("iris", "wine", "breast_cancer", "diabetes")]
 
 
@@ -29,18 +32,20 @@ def searches_of(datasets: list[str], folds: int, **keys: object) -> Plan:
     """The searches of the first `folds` of five folds, and no cells."""
     plan = plan_grid(Study.model_validate({"datasets": datasets, "folds": 5, **keys}), Path())
     searches = {name: search for name, search in plan.searches.items() if search.fold.index < folds}
-    return Plan(plan.datasets, searches)
+    return Plan(plan.datasets, searches=searches)
 
 
 def run(plan: Plan, folder: str, watch: Callable[[Agenda], None] = lambda agenda: None) -> tuple[float, list]:
     """The seconds that the Tuner took, workers' start-up included, and each search's trials."""
+    from ray_jobs.nodes import NodeWatch
     from ray_jobs.resources import Resources
     from ray_jobs.tuner import run_agenda
 
     records = Records(Store(folder))
     plan.publish(records)
-    agenda, start = Agenda(plan, records), time.perf_counter()
-    run_agenda(agenda, Site(location=folder, run="benchmark"), Resources(), lambda: watch(agenda))
+    agenda, start = Agenda(plan, records, TuneScheduler), time.perf_counter()
+    site, nodes = Site(location=folder, run="benchmark"), NodeWatch(records, 0, uses_jax=True)
+    run_agenda(agenda, site, Resources(), nodes, lambda: watch(agenda))
     return time.perf_counter() - start, [trials for _, trials in read_trials(records, plan.outline())]
 
 
@@ -64,64 +69,62 @@ def driver(args: argparse.Namespace, folder: str) -> None:
 
 
 def search(args: argparse.Namespace, folder: str) -> None:
-    """Real LSAM searches, with ASHA and without; then the first trials again under plain Tune."""
+    """Real LSAM searches from an empty compile cache: a study with ASHA and without, and plain Tune."""
     import ray
-    from ray import tune
 
-    n_workers, results = ray.cluster_resources()["CPU"], {}
+    n_workers = ray.cluster_resources()["CPU"]
     for asha in (True, False):
-        plan = searches_of(args.tables, 1, methods=["lsam"], trials=args.trials, asha=asha)
-        wall, searches = results[asha] = run(plan, folder)
+        shutil.rmtree(Path(os.environ["XDG_CACHE_HOME"], "lsam"), ignore_errors=True)
+        plan = searches_of(
+            args.tables, 1, methods=["lsam"], trials=args.trials, asha=asha, space={"lsam": SMALL}
+        )
+        wall, searches = run(plan, folder)
         trials = [trial for search in searches for trial in search]
-        busy = sum(trial["seconds"] for trial in trials) / wall / n_workers
         best = [min(trial["loss"] for trial in search if trial["state"] == "finished") for search in searches]
-        print(
-            f"ASHA {asha}: {sum(trial['curve'][-1][0] for trial in trials):,} steps, "
-            f"best losses {np.round(best, 4)}, "
-            f"{3600 * len(trials) / wall:,.0f} trials an hour, workers in trials {busy:.0%} of the time",
-            flush=True,
+        n_steps, seconds = (
+            sum(trial["curve"][-1][0] for trial in trials),
+            sum(trial["seconds"] for trial in trials),
         )
+        _print(f"A study, ASHA {asha}", len(trials), wall, n_steps, seconds / wall / n_workers, best)
 
-    for table, with_asha, without in zip(args.tables, results[True][1], results[False][1], strict=True):
-        goal = NEAR * min(trial["loss"] for trial in without if trial["state"] == "finished")
-        spent = [_steps_to_reach(goal, with_asha), sum(trial["curve"][-1][0] for trial in without)]
-        print(
-            f"{Path(table).stem}: within 1% of the best without it in {spent[0] / spent[1]:.2f} of its steps"
-        )
-
-    def plain(config: dict) -> None:
-        os.environ |= {"JAX_ENABLE_COMPILATION_CACHE": "false", "PJRT_NPROC": "1"}
-        *_, last = Worker(Site(location=folder, run="benchmark")).run(config["job"])
-        tune.report({"loss": last.record["loss"]})
-
-    # Every fourth trial of the searches without ASHA, each run to its end.
-    pairs = [
-        (search, trial)
-        for search, trials in zip(plan.searches.values(), searches, strict=True)
-        for trial in trials[::4]
-    ]
-    jobs = [
-        TrialJob(
-            name="plain", fold=search.fold, method="lsam", settings=(trial["setting"],), inner_folds=None
-        )
-        for search, trial in pairs
-    ]
+    shutil.rmtree(Path(os.environ["XDG_CACHE_HOME"], "lsam"), ignore_errors=True)
     start = time.perf_counter()
-    tune.Tuner(
-        plain,
-        param_space={"job": tune.grid_search(jobs)},
-        run_config=tune.RunConfig(storage_path=folder, verbose=0),
-    ).fit()
-    print(f"Plain Tune: {3600 * len(jobs) / (time.perf_counter() - start):,.0f} trials an hour")
+    grids = [_plain_tune(search, folder) for search in plan.searches.values()]
+    wall, last = time.perf_counter() - start, [result.metrics for grid in grids for result in grid]
+    n_steps, seconds = (sum(report[name] for report in last) for name in ("step", "time_total_s"))
+    best = [grid.get_best_result().metrics["validation_loss"] for grid in grids]
+    _print("Plain Tune", len(last), wall, n_steps, seconds / wall / n_workers, best)
 
 
-def _steps_to_reach(goal: float, trials: list[dict]) -> float:
-    spent = 0
-    for trial in sorted(trials, key=lambda trial: trial["number"]):
-        spent += trial["curve"][-1][0]
-        if trial["state"] == "finished" and trial["loss"] <= goal:
-            return spent
-    return np.inf
+def _plain_tune(search: SearchPlan, folder: str) -> Any:
+    """A Tuner as its competent user sets it up: ASHA, Optuna, reused actors and JAX's compile cache."""
+    import optuna
+    from ray import tune
+    from ray.tune.search.optuna import OptunaSearch
+
+    from ray_jobs import LSAMTrainable
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    config = tune.TuneConfig(
+        metric="validation_loss",
+        mode="min",
+        num_samples=search.n_trials,
+        search_alg=OptunaSearch(distributions(search.space), "validation_loss", "min", seed=0),
+        scheduler=tune.schedulers.ASHAScheduler("progress", max_t=1, grace_period=0.111, reduction_factor=3),
+        reuse_actors=True,
+    )
+    no_checkpoints = tune.CheckpointConfig(checkpoint_at_end=False)
+    where = tune.RunConfig(storage_path=folder, verbose=0, checkpoint_config=no_checkpoints)
+    shards = {"shards": f"{folder}/{search.fold.name}/train"}
+    return tune.Tuner(LSAMTrainable, param_space=shards, tune_config=config, run_config=where).fit()
+
+
+def _print(name: str, n_trials: int, wall: float, n_steps: int, busy: float, best: list[float]) -> None:
+    print(
+        f"{name}: {3600 * n_trials / wall:,.0f} trials an hour, {n_steps:,} steps, "
+        f"workers in trials {busy:.0%} of the time, best losses {np.round(best, 4)}",
+        flush=True,
+    )
 
 
 if __name__ == "__main__":

@@ -136,7 +136,9 @@ class Workers:
         )
         try:
             with tempfile.TemporaryDirectory(prefix="lsam-") as scratch:  # For Ray Train's own records alone.
-                run = train.RunConfig(storage_path=scratch, failure_config=train.FailureConfig(MAX_RESTARTS))
+                run: Any = train.RunConfig(
+                    storage_path=scratch, failure_config=train.FailureConfig(MAX_RESTARTS)
+                )
                 config = {"mailbox": mailbox, "resources": self.resources}
                 DataParallelTrainer(
                     _work, train_loop_config=config, scaling_config=scaling, run_config=run

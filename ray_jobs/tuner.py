@@ -183,6 +183,10 @@ class Dispatcher(Searcher):
     def save(self, checkpoint_path: str) -> None:
         """Save nothing: the agenda stores all that a resumed run needs."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its searcher for a restore, which never comes."""
+        return {}
+
     def _next_order(self) -> Order | None:
         if self._returned and not self.watch.is_probing:  # A probe may show which node to avoid.
             return self._returned.pop()

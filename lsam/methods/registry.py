@@ -23,4 +23,4 @@ def get_method(name: str) -> Method:
 
 def is_lsam(name: str) -> bool:
     """Whether the method is one of LSAM's presets, which train with JAX and can be saved."""
-    return isinstance(BUILT_IN.get(name), Networks)
+    return isinstance(get_method(name), Networks)

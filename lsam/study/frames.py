@@ -14,7 +14,7 @@ from lsam.files.frames import as_arrow
 from lsam.files.output import write_csv
 from lsam.storage import Store
 from lsam.study.records import Records
-from lsam.study.results import LABELS, SWEPT, TIMES, Results, read_trials
+from lsam.study.results import HARDWARE, LABELS, SWEPT, TIMES, Results, read_trials
 from lsam.study.winners import find_settings
 
 if TYPE_CHECKING:

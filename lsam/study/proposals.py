@@ -74,7 +74,7 @@ class Proposer:
 def check_sampler(sampler: Choices, space: Space) -> None:
     """Try it twice, since some samplers do nothing of their own until a trial has finished."""
     proposer = Proposer(space, sampler)
-    first = proposer.propose([], 0) | {"number": 0, "state": "finished", "loss": 1.0}
+    first = proposer.propose([], 0) | {"number": 0, "state": "finished", "loss": 1.0, "rungs": []}
     proposer.propose([first], 1)
 
 

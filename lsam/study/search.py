@@ -3,6 +3,7 @@
 Both are rebuilt from the trials' records, so a search needs no snapshot to outlive its driver.
 """
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -90,7 +91,7 @@ class Search:
             if not plan.limits_cost:
                 return trial
             seconds = method.seconds(plan.size, trial["setting"], plan.inner_folds)
-            if seconds <= MAX_COST * plan.seconds / len(plan.defaults):
+            if math.isnan(seconds) or seconds <= MAX_COST * plan.seconds / len(plan.defaults):
                 return trial
             too_dear.append((seconds, draw, trial))
         return min(too_dear)[2]

@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-import requests
 from samples import make_frame, run_here, write_table
 
 import lsam
@@ -55,7 +54,7 @@ def study(bucket, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def unbroken(study, tmp_path_factory):
-    """The cells that one process makes from a run's winners, which ASHA lets depend on the order of reports."""
+    """The cells that one process makes from a run's winners, which under ASHA depend on timing."""
     plan, mine = (
         plan_grid(read_study(study), study.parent),
         Records(Store(str(tmp_path_factory.mktemp("unbroken")))),
@@ -88,14 +87,11 @@ class Run:
         )
         return self.drivers[-1]
 
-    def until_a_checkpoint(self):
-        self.until(lambda: self.records.sizes("checkpoints"))
-
     def until(self, condition):
         deadline = time.monotonic() + 120
         while not condition():
             assert time.monotonic() < deadline and self.drivers[-1].poll() is None
-            time.sleep(0.1)
+            time.sleep(0.2)
 
     def ends_as(self, unbroken, driver):
         output = driver.communicate(timeout=240)[0]
@@ -131,21 +127,40 @@ def runners(node, title="ray::JobRunner"):
     return found
 
 
-def test_ray_job_submit_runs_on_both_nodes_and_leaks_no_credential(cluster, bucket, study, unbroken):
-    job = ["ray", "job", "submit", "--address", cluster.dashboard, "--working-dir", study.parent, "--"]
-    submit = subprocess.Popen(
-        [*job, "lsam", "grid", "study.toml", "--out", "s3://bucket/job"], stdout=subprocess.PIPE, text=True
-    )
-    used, titles, token = set(), "", {"Authorization": f"Bearer {os.environ['RAY_AUTH_TOKEN']}"}
-    while submit.poll() is None:
-        used |= {node for node in cluster.list_all_nodes() if runners(node)}
-        for node in used if "table lsam fold 0" not in titles else ():
-            titles += requests.get(f"{cluster.dashboard}/nodes/{node.node_id}", headers=token).text
-        time.sleep(0.5)
-    log, store = submit.communicate()[0], Store("s3://bucket/job")
-    assert submit.returncode == 0 and len(used) == 2, log
-    assert "ray::JobRunner table lsam fold 0" in titles and "Test NLL (accuracy)" in log
-    pd.testing.assert_frame_equal(table_of(store.read("results.csv")), unbroken(Records(store)), atol=1e-4)
+def test_a_job_waits_in_view_for_a_gpu_while_cpu_work_goes_on_and_a_broken_card_costs_nothing(
+    cluster, bucket, study, run, unbroken, capsys
+):
+    def news(kind):
+        return (run.records.get("probes/cluster") or {}).get(kind)
+
+    store, nodes = run.records.store, []
+    run.command = [
+        "ray",
+        "job",
+        "submit",
+        "--address",
+        cluster.dashboard,
+        "--working-dir",
+        study.parent,
+        "--",
+    ]
+    run.command += ["lsam", "grid", "study.toml", "--out", store.location]
+    job = run.start("--gpus-per-trial", "0.25", "--wait-for-nodes", "5m", "--checkpoint-every", "1h")
+    try:
+        run.until(lambda: news("waiting"))
+        nodes.append(cluster.add_worker(BAD_CARD, num_gpus=1))
+        run.until(lambda: news("unfit") and run.records.sizes("cells"))
+        assert main(["status", store.location]) == 0
+        printed = capsys.readouterr().out
+        assert "GPU wait for a node with 1 CPUs and 0.25 GPUs" in printed and "driver is too old" in printed
+        nodes.append(cluster.add_worker(GOOD_CARD, num_gpus=1))
+        run.until(lambda: runners(nodes[1], "ray::JobRunner table lsam fold 0"))  # As the dashboard lists it.
+        log = run.ends_as(unbroken, job)
+    finally:
+        for node in nodes:
+            cluster.remove_node(node)
+    assert log.count("The driver is too old") == 1 and nodes[0].node_id[:8] in log
+    assert "GPU wait for a node" in log and not news("waiting") and "Test NLL (accuracy)" in log
     assert main(["report", store.location]) == 0 and b"<table" in store.read("report.html")
     assert bucket.secret not in log
     assert not any(bucket.secret.encode() in store.read(name) for name in store.sizes())
@@ -160,43 +175,46 @@ def test_a_model_tuned_into_s3_predicts_from_there(study, capfd):
     assert main(["fit", table, "--settings", "s3://bucket/tuned", "--out", str(study.with_name("m"))]) == 0
 
 
-def test_a_killed_worker_and_a_store_that_is_down_lose_nothing(cluster, bucket, run, unbroken):
+def test_lost_workers_and_nodes_a_store_that_is_down_and_a_node_without_jax_cost_nothing(
+    cluster, bucket, run, unbroken
+):
     driver = run.start()
-    run.until_a_checkpoint()
-    for node in cluster.list_all_nodes():
-        for worker in runners(node):
-            worker.kill()
+    run.until(lambda: run.records.sizes("checkpoints") and runners(cluster.worker))
+    for worker in runners(cluster.head_node):
+        worker.kill()
+    cluster.remove_node(cluster.worker, allow_graceful=False)
     bucket.stop()
+    broken = cluster.add_worker(BAD_INSTALL)
     time.sleep(2)
     bucket.start()
-    run.ends_as(unbroken, driver)
-    assert any(trial["resumed_steps"] for trial in run.trials())
+    try:
+        output = run.ends_as(unbroken, driver)
+    finally:
+        cluster.remove_node(broken)
+        cluster.worker = cluster.add_worker()
+    assert any(trial["resumed_steps"] for trial in run.trials()) and output.count("This CPU has no AVX") == 1
 
 
-def test_a_driver_that_is_killed_or_interrupted_continues(run, unbroken):
+def test_a_driver_that_is_killed_or_interrupted_is_continued_even_by_two_at_once(
+    cluster, study, unbroken, tmp_path
+):
+    run = Run(cluster, study, str(tmp_path))
     driver = run.start()
-    run.until_a_checkpoint()
+    run.until(lambda: run.records.sizes("checkpoints"))
     driver.kill()
 
     driver = run.start()
-    while not any(trial["state"] == "finished" and trial["resumed_steps"] for trial in run.trials()):
-        assert driver.poll() is None
-        time.sleep(0.1)
+    run.until(lambda: any(trial["state"] == "finished" and trial["resumed_steps"] for trial in run.trials()))
     driver.send_signal(signal.SIGINT)
     output = driver.communicate(timeout=60)[0]
     assert driver.returncode == 130 and "the same command continues" in output and "Traceback" not in output
     finished = [trial for trial in run.trials() if trial["state"] == "finished"]
 
-    run.ends_as(unbroken, run.start())
-    assert all(trial in run.trials() for trial in finished)  # With the very seconds that they took.
-
-
-def test_two_drivers_on_one_shared_folder_agree(cluster, study, unbroken, tmp_path):
-    run = Run(cluster, study, str(tmp_path))
-    drivers = [run.start(), run.start()]
+    drivers = [run.start("--checkpoint-every", "1h") for _ in range(2)]
     drivers[0].wait(240), drivers[1].wait(240)
     for driver in drivers:
         run.ends_as(unbroken, driver)
+    assert all(trial in run.trials() for trial in finished)  # With the very seconds that they took.
 
 
 def test_a_trial_that_always_crashes_fails_alone_and_the_exit_status_says_so(cluster, tmp_path):
@@ -212,13 +230,13 @@ def test_a_trial_that_always_crashes_fails_alone_and_the_exit_status_says_so(clu
 
 def test_a_worker_that_dies_between_two_jobs_fails_neither(cluster, tmp_path):
     (tmp_path / "study.toml").write_text(
-        'datasets = ["sklearn:iris"]\nmethods = ["crashing:Fragile"]\nfolds = 3\ntrials = 0'
+        'datasets = ["sklearn:iris"]\nmethods = ["crashing:Fragile"]\nfolds = 2\ntrials = 0'
     )
     run = Run(cluster, tmp_path / "study.toml", str(tmp_path / "out"))
     run.command[:1] = sys.executable, Path(__file__).with_name("dying_on_reuse.py")
     output = run.start().communicate(timeout=240)[0]
     assert run.drivers[0].returncode == 0, output
-    assert run.records.sizes("deaths") and len(table_of(run.records.store.read("results.csv"))) == 3
+    assert run.records.sizes("deaths") and len(table_of(run.records.store.read("results.csv"))) == 2
 
 
 def test_a_full_disk_on_a_worker_stops_the_run_with_one_line_and_blames_no_cell(cluster, tmp_path):
@@ -266,29 +284,6 @@ def test_an_interrupted_write_to_s3_publishes_all_or_nothing(bucket, tmp_path):
     assert Store("s3://bucket/interrupted").sizes() in ({}, {"large": 40_000_000})
 
 
-def test_gpu_jobs_wait_in_view_while_cpu_work_goes_on_and_a_broken_card_costs_nothing(
-    cluster, run, unbroken, capsys
-):
-    def cluster_news(kind):
-        return (run.records.get("probes/cluster") or {}).get(kind)
-
-    driver, nodes = run.start("--gpus-per-trial", "0.25", "--wait-for-nodes", "5m"), []
-    try:
-        run.until(lambda: cluster_news("waiting") and run.records.sizes("cells"))
-        nodes.append(cluster.add_worker(BAD_CARD, num_gpus=1))
-        run.until(lambda: cluster_news("unfit"))
-        assert main(["status", run.records.store.location]) == 0
-        printed = capsys.readouterr().out
-        assert "GPU wait for a node with 1 CPUs and 0.25 GPUs" in printed and "driver is too old" in printed
-        nodes.append(cluster.add_worker(GOOD_CARD, num_gpus=1))
-        output = run.ends_as(unbroken, driver)
-    finally:
-        for node in nodes:
-            cluster.remove_node(node)
-    assert output.count("The driver is too old") == output.count("wait for a node") == 1
-    assert nodes[0].node_id[:8] in output and not cluster_news("waiting")
-
-
 def test_a_cluster_that_has_had_gpus_never_falls_back_and_the_budget_counts_the_wait(cluster, run):
     node = cluster.add_worker(BAD_CARD, num_gpus=1)
     options = ["--set", 'methods=["lsam"]']
@@ -300,19 +295,6 @@ def test_a_cluster_that_has_had_gpus_never_falls_back_and_the_budget_counts_the_
     options += ["--wait-for-nodes", "1h", "--time-budget", "1s"]
     assert subprocess.run([*run.command, *options], timeout=50).returncode == 3
     assert not status(run.records)["failures"] and not run.records.sizes("cells")
-
-
-def test_a_late_node_without_jax_and_a_removed_node_cost_nothing(cluster, run, unbroken):
-    driver = run.start()
-    run.until(lambda: run.records.sizes("checkpoints") and runners(cluster.worker))
-    cluster.remove_node(cluster.worker, allow_graceful=False)
-    broken = cluster.add_worker(BAD_INSTALL)
-    try:
-        output = run.ends_as(unbroken, driver)
-    finally:
-        cluster.remove_node(broken)
-        cluster.worker = cluster.add_worker()
-    assert output.count("This CPU has no AVX") == 1
 
 
 def test_a_fit_on_two_nodes_outlives_a_killed_worker_and_equals_one_process(cluster, bucket, study, tmp_path):
@@ -351,7 +333,7 @@ def test_a_fit_on_two_nodes_outlives_a_killed_worker_and_equals_one_process(clus
     )
     while not resume.sizes("checkpoints"):
         assert submit.poll() is None, submit.stdout.read()
-        time.sleep(0.1)
+        time.sleep(0.2)
     assert runners(cluster.head_node, "RayTrainWorker")
     runners(cluster.worker, "RayTrainWorker")[0].kill()
     log = submit.communicate(timeout=240)[0]

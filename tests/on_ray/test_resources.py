@@ -32,7 +32,7 @@ def test_cpu_jobs_use_every_cpu_but_give_way_to_an_idle_card():
 
 
 def test_rays_autoscaler_starts_no_gpu_node_for_cpu_jobs():
-    """With the CPU group of cluster/vm.yaml full, a hundred more jobs of each kind ask Ray's own scheduler."""
+    """Ray's own scheduler gets a hundred jobs of each kind, and only cluster/vm.yaml's GPU nodes."""
     import yaml
     from ray.autoscaler.v2.instance_manager.config import NodeTypeConfig
     from ray.autoscaler.v2.scheduler import ResourceDemandScheduler, SchedulingRequest

@@ -1,6 +1,7 @@
 """What a user chooses of a search, sees of it, and takes from it."""
 
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +80,7 @@ def test_a_bad_scheduler_or_sampler_is_refused_by_name(table):
 
 def test_lsams_own_space_reaches_wide_and_deep_networks_at_a_bounded_cost(table, tmp_path):
     (plan,) = make_plan(table, "lsam", settings={}, trials=80).searches.values()
+    plan = replace(plan, size=plan.size._replace(n_features=100))
     search = Search(plan, Records(Store(str(tmp_path))), [], TuneScheduler)
     settings = pd.DataFrame(search.start().settings[0] for _ in range(80))
     costs = [get_method("lsam").seconds(plan.size, setting, None) for setting in settings.to_dict("records")]

@@ -54,14 +54,3 @@ def test_a_gpu_updates_the_papers_parameters_as_one_array_to_the_same_result(tab
     on_gpu, on_cpu = (next(Trainer(table, plans, backend=name).run()).members for name in ("gpu", "cpu"))
     for found, expected in zip(jax.tree.leaves(on_gpu), jax.tree.leaves(on_cpu), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4)
-
-
-@pytest.mark.parametrize("kind", [ValueError, jax.errors.JaxRuntimeError])
-def test_a_pack_that_runs_out_of_memory_is_split(table, kind):
-    def run(trainer):
-        if len(trainer.plans) > 1:
-            raise kind("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1 GiB.")
-        return trainer.run()
-
-    settings = [setting(steps=60, d_model=8), setting(steps=60, d_model=8, drop_prior=0.1)]
-    assert len(fit_ensemble(table, settings, seed=0, run=run, backend="gpu").parts) == 2

@@ -111,14 +111,15 @@ def test_a_diverging_setting_is_left_out_and_all_diverging_is_an_error(table):
         fit_ensemble(table, [wild], seed=0)
 
 
-def test_a_pack_too_large_for_the_device_is_split(table):
+@pytest.mark.parametrize("kind", [ValueError, jax.errors.JaxRuntimeError])
+def test_a_pack_too_large_for_the_device_is_split(table, kind):
     settings, sizes = [setting(steps=120, precision="float32", gain=gain) for gain in (1.0, 3.0)], []
     expected = fit_ensemble(table, settings, seed=0).predict(table)
 
     def small_device(trainer):
         sizes.append(len(trainer.plans))
         if len(trainer.plans) > 1:
-            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+            raise kind("RESOURCE_EXHAUSTED: Out of memory")
         return trainer.run()
 
     np.testing.assert_allclose(
@@ -129,8 +130,10 @@ def test_a_pack_too_large_for_the_device_is_split(table):
     assert sizes == [2, 1, 1]
 
 
-@pytest.mark.parametrize(("n_members", "shape"), [(1, (1, 4)), (2, (2, 2)), (3, (2, 2)), (5, (4, 1))])
-def test_members_spread_over_devices_before_rows_do(n_members, shape, monkeypatch):
+@pytest.mark.parametrize(
+    ("n_members", "shape"), [(1, (1, 4)), (2, (2, 2)), (5, (1, 4)), (7, (4, 1)), (14, (4, 1))]
+)
+def test_members_spread_over_devices_unless_over_an_eighth_would_be_padding(n_members, shape, monkeypatch):
     monkeypatch.setattr(devices, "Mesh", lambda grid, names: grid)
     assert devices.Placement(n_members, 128, range(4)).mesh.shape == shape
 
