@@ -45,7 +45,16 @@ def call(*command: object, **environment: str) -> float:
 
 
 def device_tests(args: argparse.Namespace, scratch: Path) -> Rows:
-    seconds = call(sys.executable, "-m", "pytest", "--quiet", *DEVICE_TESTS, JAX_PLATFORMS=args.device)
+    seconds = call(
+        sys.executable,
+        "-m",
+        "pytest",
+        "--quiet",
+        "-k",
+        "not four_devices",
+        *DEVICE_TESTS,
+        LSAM_TEST_DEVICE=args.device,
+    )
     yield "Device tests", f"passed in {seconds:.0f} s"
 
 

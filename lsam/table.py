@@ -79,6 +79,20 @@ class Table:
         weights = self.row_weights / np.bincount(self.y, self.row_weights).clip(1e-30)[self.y]
         return replace(self, weights=(weights / weights.mean()).astype(np.float32))
 
+    def oversampled(self, seed: int) -> Self:
+        """With random copies of rows until all classes are as common as the commonest, as the paper's runs
+        had.
+
+        Groups are dropped, so that copies fall on both sides of a later split, as they did there.
+        """
+        if not self.n_classes:
+            return self
+        counts, rng = np.bincount(self.y), np.random.default_rng(seed)
+        copies = [
+            rng.choice(np.flatnonzero(self.y == code), counts.max() - n) for code, n in enumerate(counts) if n
+        ]
+        return replace(self.take(np.sort(np.concatenate([np.arange(len(self)), *copies]))), groups=None)
+
     def sample(self, n_rows: int) -> Self:
         """At most this many rows, in memory, and always the same ones."""
         if len(self) <= n_rows:

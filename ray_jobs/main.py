@@ -64,7 +64,9 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("running (a TIME is like 90s, 15m or 2h)").add_argument
     _add_cluster_options(add)
     add("--cpus-per-trial", metavar="N", type=at_least(1), default=1, help="default: %(default)s")
-    add("--gpus-per-trial", metavar="N", type=_gpus, help="0, a share or several; default: 0.25, 1 if large")
+    add(
+        "--gpus-per-trial", metavar="N", type=_gpus, help="0, a share or several; with GPUs: 0.25, 1 if large"
+    )
     add_time = partial(add, metavar="TIME", type=seconds)
     add_time("--time-budget", default=math.inf, help="save checkpoints and stop after this long")
     add_time("--checkpoint-every", default=CHECKPOINT_SECONDS, help="default: %(default)gs")

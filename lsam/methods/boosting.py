@@ -40,6 +40,11 @@ class BoostingConfig(Config):
 
 
 STRONG = BoostingConfig(learning_rate=0.03, feature_fraction=0.5, rounds=3000, patience=50)
+# Random thresholds give smooth functions, and so make other errors than the first setting's.
+PORTFOLIO: Sequence[Choices] = (
+    {},
+    {"extra_trees": True, "min_data_in_leaf": 5, "learning_rate": 0.05, "lambda_l2": 1.0},
+)
 STRONG_SPACE: Space = {
     "learning_rate": log_range(0.015, 0.1),
     "num_leaves": log_range(3, 128),
@@ -74,10 +79,8 @@ class Trees:
 
 
 class Boosting(CrossFitted):
-    defaults: Sequence[Choices] = ({},)
-
-    def __init__(self, *, published: bool) -> None:
-        self.blends = not published
+    def __init__(self, *, published: bool, defaults: Sequence[Choices] = ({},)) -> None:
+        self.blends, self.defaults = not published, defaults
         self.base = BoostingConfig() if published else STRONG
         self.space = PUBLISHED_SPACE if published else STRONG_SPACE
 

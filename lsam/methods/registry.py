@@ -1,7 +1,7 @@
 """Methods by name. A name is all that travels to a worker."""
 
 from lsam.errors import InputError
-from lsam.methods.boosting import Boosting
+from lsam.methods.boosting import PORTFOLIO, Boosting
 from lsam.methods.networks import Networks
 from lsam.methods.protocol import Method
 from lsam.methods.scikit import Scikit
@@ -10,6 +10,7 @@ from lsam.presets import PRESETS, method_name
 
 BUILT_IN: dict[str, Method] = {method_name(preset): Networks(preset) for preset in PRESETS}
 BUILT_IN |= {"lightgbm": Boosting(published=False), "lightgbm-paper": Boosting(published=True)}
+BUILT_IN["lightgbm-portfolio"] = Boosting(published=False, defaults=PORTFOLIO)
 
 
 def get_method(name: str) -> Method:

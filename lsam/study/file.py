@@ -90,7 +90,7 @@ class Study(_Section):
     column_share: list[Share] = Field([COLUMN_SHARE], min_length=1)
     corrupt: Literal["all", "train", "test"] = "all"
     gaps_in: Literal["complete", "all"] = "complete"
-    balance: bool = False
+    balance: bool | Literal["oversample"] = False
     search_each_condition: bool = False
     asha: bool = True
     scheduler: Choices = DEFAULT_SCHEDULER

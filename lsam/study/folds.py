@@ -45,10 +45,9 @@ class Fold:
     column_share: float = 0.0
     corrupt: str = "all"
     imputer: str = "none"
-    balanced: bool = False
-    code: tuple[
-        str, ...
-    ] = ()  # Digests of the table as it is read, and of the code that makes gaps or fills them.
+    balanced: bool | Literal["oversample"] = False
+    # Digests of the table as it is read, and of the code that makes gaps or fills them.
+    code: tuple[str, ...] = ()
 
     @cached_property
     def name(self) -> str:
@@ -150,7 +149,9 @@ class Folds:
         except InputError:
             self.prepare(fold)
             table = self._open(f"{fold.name}/{side}", read_shards)
-        return table.balanced() if fold.balanced and side == "train" else table
+        if side == "test" or not fold.balanced:
+            return table
+        return table.oversampled(fold.seed) if fold.balanced == "oversample" else table.balanced()
 
     def _open(self, name: str, read: Callable[[Path], T]) -> T:
         """Read a stored folder, through the cache if it is remote. A damaged copy is fetched again."""

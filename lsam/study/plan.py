@@ -49,7 +49,8 @@ class Learner:
 
     @property
     def key(self) -> tuple[Any, ...]:
-        extras = ["balanced"] * self.fold.balanced + fingerprints(self.method)
+        balancing = {False: [], True: ["balanced"], "oversample": ["oversampled"]}[self.fold.balanced]
+        extras = balancing + fingerprints(self.method)
         defaults = list(map(get_method(self.method).key, self.defaults))
         return REVISION, self.fold.name, self.method, defaults, self.inner_folds, *extras
 

@@ -343,6 +343,18 @@ def test_balancing_lifts_the_rare_class_and_leaves_test_rows_unweighted(tmp_path
         assert set(arrays["weights"]) == {1}
 
 
+def test_oversampling_evens_the_training_classes_and_lets_copies_cross_the_validation_split(tmp_path):
+    X = make_frame(400, gaps=0)[0].assign(target=np.arange(400) % 10 == 0)
+    X.to_csv(table := tmp_path / "noise.csv", index=False)
+    losses = {}
+    for balance in (True, "oversample"):
+        run_here(make_plan(str(table), trials=1, max_folds=1, balance=balance), tmp_path)
+        (trial,), (cell,) = trials(tmp_path), scores(tmp_path)
+        losses[balance] = trial["loss"]
+    assert (cell["n_train"], cell["n_test"]) == (360, 200)
+    assert losses["oversample"] < 0.4 < 0.6 < losses[True]  # Nothing but its copy predicts a row of noise.
+
+
 def test_a_study_of_format_version_1_is_reused_whole_and_reported(tmp_path):
     shutil.copytree(Path(__file__).parents[1] / "fixtures" / "study-v1", tmp_path, dirs_exist_ok=True)
     before = scores(tmp_path / "out")
