@@ -21,11 +21,11 @@ demo: install
 	$(BIN)/lsam grid cluster/studies/demo.toml --out runs/demo
 	$(BIN)/lsam report runs/demo
 
-# Every table and figure of the paper. GRID takes options of `lsam grid`; docs/paper.md has examples.
+# Every table and figure of the paper. GRID and REPORT take options of those commands; docs/paper.md has examples.
 paper: install
 	$(BIN)/lsam spiral --out $(OUT)
 	$(BIN)/lsam grid cluster/studies/$(STUDY).toml --out $(OUT) $(GRID)
-	$(BIN)/lsam report $(OUT)
+	$(BIN)/lsam report $(OUT) $(REPORT)
 
 # CUDA's libraries take 5 GB, and PyTorch's clash with JAX's, so each has an environment of its own.
 .venv-%/installed: .venv/installed

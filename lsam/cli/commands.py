@@ -164,6 +164,8 @@ def add_study_commands(commands: Commands) -> None:
     add("source", metavar="DIR", help="the --out of lsam grid, or a file like its results.csv")
     add("--out", metavar="DIR", help="another folder for the report; a file needs one")
     add("--published", metavar="FILE", help="results to show beside the study's")
+    once_help = "also compare with the tables that match, such as 'mfeat-*', counted as one; repeatable"
+    add("--count-once", metavar="GLOB", action="append", default=[], help=once_help)
 
     summary = "repeat the paper's experiments on the spiral (tables 1 to 4)"
     parser = add_command(commands, "lsam.cli.spiral:spiral", summary, suffix=", into DIR/spiral.html")

@@ -2,7 +2,7 @@
 
 import argparse
 
-from lsam.analysis import comparisons, provenance, searches
+from lsam.analysis import comparisons, planned, provenance, searches
 from lsam.analysis.export import check_report, write_report
 from lsam.analysis.scores import Scores
 from lsam.analysis.section import Section
@@ -43,7 +43,12 @@ def report(args: argparse.Namespace) -> None:
         summary = list(comparisons.win_counts(scores))
         if results and args.published:
             summary.append(beside(results, records, Scores.read(args.published)))
-        sections = [*summary, *comparisons.by_rate(scores), *comparisons.by_condition(scores)]
+        sections = [
+            *summary,
+            *planned.sections(scores, args.count_once),
+            *comparisons.by_rate(scores),
+            *comparisons.by_condition(scores),
+        ]
         sections += comparisons.fold_spread(scores)
         if results and (tables := results.outline.get("tables")):
             sections += meta.sections(scores, tables)

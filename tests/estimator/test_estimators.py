@@ -22,11 +22,10 @@ CANNOT_MEET = {
 }
 
 
-@parametrize_with_checks(
-    [LSAMClassifier(settings=[QUICK]), LSAMRegressor(settings=[QUICK])],
-    expected_failed_checks=lambda estimator: CANNOT_MEET,
-)
+@parametrize_with_checks([kind(settings=[QUICK], n_folds=2) for kind in (LSAMClassifier, LSAMRegressor)])
 def test_scikit_learns_checks(estimator, check):
+    if reason := CANNOT_MEET.get(check.func.__name__):
+        pytest.xfail(reason)
     check(estimator)
 
 

@@ -59,7 +59,7 @@ def test_one_wild_label_moves_no_other_prediction():
 def test_a_time_carries_its_cycles_and_stays_one_column(tmp_path):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"at": pd.to_datetime(rng.integers(16e8, 17e8, 2000), unit="s"), "x": rng.random(2000)})
-    y = (X["at"].dt.dayofweek > 4) | (X["at"].dt.hour < 7)
+    y = (X["at"].dt.day_of_week > 4) | (X["at"].dt.hour < 7)
     lsam.LSAMClassifier().fit(X[:1000], y[:1000]).save(tmp_path / "model")
     model = lsam.load(tmp_path / "model")
     assert roc_auc_score(y[1000:], model.predict_proba(X[1000:].astype({"at": str}))[:, 1]) > 0.99

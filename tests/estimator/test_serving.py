@@ -51,7 +51,8 @@ def assert_exports(model, X, path):
 
 
 @pytest.mark.parametrize(
-    ("preset", "settings"), [("default", QUICK), ("best", {"steps": 30}), ("paper", SMALL_PAPER)]
+    ("preset", "settings"),
+    [("default", QUICK), ("best", [{"steps": 30}, {"steps": 30, "cuts": False}]), ("paper", SMALL_PAPER)],
 )
 def test_the_file_predicts_as_the_model_does_from_raw_columns(tmp_path, preset, settings):
     options = {"settings": settings, "read_options": {"missing": [-999]}, "n_folds": 2}
@@ -91,7 +92,7 @@ def test_so_it_does_for_a_model_of_format_1(tmp_path, name):
 
 def test_the_calendar_in_arithmetic_is_pandas():
     dates = pd.date_range("1899-01-01", "2101-01-01", freq="D", unit="s")
-    for cycle, period, days in (("day of month", 31, dates.day - 1), ("day of week", 7, dates.dayofweek)):
+    for cycle, period, days in (("day of month", 31, dates.day - 1), ("day of week", 7, dates.day_of_week)):
         np.testing.assert_allclose(
             (phases(cycle, dates.asi8 + 5.0) / 12**0.5 + 0.5) * period, days, atol=1e-6
         )

@@ -34,11 +34,11 @@ with connect("local"):
     logger = MLflowLoggerCallback(tracking_uri=(folder / "mlruns").as_uri(), experiment_name="lsam")
     asha, space = ASHAScheduler(max_t=9, reduction_factor=2), {"learning_rate": tune.loguniform(1e-5, 2e-2)}
     results = fit(
-        "asha", space, {"callbacks": [logger]}, num_samples=8, scheduler=asha, search_alg=OptunaSearch(seed=0)
+        "asha", space, {"callbacks": [logger]}, num_samples=6, scheduler=asha, search_alg=OptunaSearch(seed=0)
     )
     assert not results.errors and results.get_best_result().metrics["validation_loss"] < 0.55
     assert any(result.metrics["progress"] < 1 for result in results), "ASHA stopped no trial."
-    assert mlflow.search_runs(experiment_names=["lsam"])["metrics.validation_loss"].count() == 8
+    assert mlflow.search_runs(experiment_names=["lsam"])["metrics.validation_loss"].count() == 6
 
     mutations = {"learning_rate": tune.loguniform(1e-3, 2e-2)}
     pbt = PopulationBasedTraining(

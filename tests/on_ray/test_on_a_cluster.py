@@ -35,7 +35,7 @@ max_folds = 1
 trials = 4
 inner_folds = 2
 settings.lightgbm = { rounds = 30 }
-settings.lsam = { steps = 200, d_model = 8, n_layers = 1, n_rounds = 1, extra_gaps = 0.3, cuts = false }
+settings.lsam = { steps = 200, d_model = 32, n_layers = 2, n_rounds = 1, extra_gaps = 0.3, cuts = false }
 space.lsam.gain = [1e-3, 10.0]
 """
 # What a node's own files make of JAX: a card that works, a driver that does not, and a broken install.

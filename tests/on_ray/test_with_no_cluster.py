@@ -24,11 +24,6 @@ from ray_jobs.main import main
 LSAM = Path(sys.executable).with_name("lsam")
 
 
-@pytest.fixture(autouse=True)
-def workers_that_other_tests_cannot_starve(monkeypatch):
-    monkeypatch.setenv("RAY_worker_niceness", "0")
-
-
 @pytest.fixture
 def proxy():
     """A server that counts the requests that were meant for other hosts."""
@@ -51,7 +46,7 @@ def test_a_private_ray_stays_on_loopback_asks_nobody_and_leaves_home_empty(proxy
     (home := tmp_path / "home").mkdir()
     (tmp_path / "study.toml").write_text(
         'datasets = ["sklearn:iris"]\nmissingness = ["plug_ins:hide_highest"]\n'
-        "max_folds = 1\ntrials = 2\nsettings.lsam = { steps = 100, d_model = 8, n_layers = 1, n_rounds = 1 }"
+        "max_folds = 1\ntrials = 2\nsettings.lsam = { steps = 100, d_model = 32, n_layers = 2, n_rounds = 1 }"
     )
     environment = {
         name: value for name, value in os.environ.items() if not name.upper().startswith(("RAY_", "NO_PROXY"))

@@ -507,9 +507,15 @@ def test_a_metric_ranks_the_trials_and_heads_the_report(table, tmp_path, capsys)
 
 
 def test_tune_takes_a_space_and_a_metric(table, tmp_path, capsys):
-    plan = plan_tune(Source(table), "default", 3, metric="brier", space=["steps=[40]", "d_model=[8]"])
+    plan = plan_tune(
+        Source(table),
+        "default",
+        3,
+        metric="brier",
+        space=["steps=[40]", "d_model=[32]", "n_layers=[2]", "n_rounds=[1]"],
+    )
     run_here(plan, tmp_path)
-    assert load_study(tmp_path).trials[["steps", "d_model"]].drop_duplicates().values.tolist() == [[40, 8]]
+    assert load_study(tmp_path).trials[["steps", "d_model"]].drop_duplicates().values.tolist() == [[40, 32]]
     for option, value, message in (
         ("--metric", "f1", "'auroc'"),
         ("--space", "stepz=[1]", "Unknown setting"),

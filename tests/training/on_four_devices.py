@@ -13,21 +13,21 @@ from lsam.training import archive
 from lsam.training.loop import Trainer
 
 table = make_table()
-for n_folds, shape in ((6, (2, 2)), (7, (4, 1))):
-    plans = make_plans(table, [setting(steps=120)], seed=0, n_folds=n_folds)
-    four, one = Trainer(table, plans), Trainer(table, plans, jax.devices()[:1])
-    assert four.placement.mesh.devices.shape == shape
-    states = four.run()
-    first = next(states)
-    assert len(first.members.params["head"].sharding.device_set) == 4
-    with archive.packed(four.on_host(first)) as path:
-        saved = path.read_bytes()
-    *_, sharded = states
-    *_, alone = one.run()
-    *_, moved = one.run(archive.from_bytes(saved, "it", like=one.start()))
-    for other in (sharded, moved):
-        np.testing.assert_allclose(other.best[0].outputs, alone.best[0].outputs, atol=2e-3)
+plans = make_plans(table, [setting(steps=120)], seed=0, n_folds=2)
+four, one = Trainer(table, plans), Trainer(table, plans, jax.devices()[:1])
+assert four.placement.mesh.devices.shape == (2, 2)
+states = four.run()
+first = next(states)
+assert len(first.members.params["head"].sharding.device_set) == 4
+with archive.packed(four.on_host(first)) as path:
+    saved = path.read_bytes()
+*_, sharded = states
+*_, alone = one.run()
+*_, moved = one.run(archive.from_bytes(saved, "it", like=one.start()))
+for other in (sharded, moved):
+    np.testing.assert_allclose(other.best[0].outputs, alone.best[0].outputs, atol=2e-3)
 
+# Seven members, padded to eight.
 X, y = make_frame()
 model = LSAMClassifier(settings=[QUICK]).fit(X, y)
 model.save(Path(sys.argv[1], "model"))

@@ -24,8 +24,10 @@ def test_a_gpu_trains_settings_of_one_shape_together_in_bfloat16(table):
         programs.append((len(trainer.plans), trainer.program.dtype))
         return trainer.run()
 
-    settings = [setting(steps=100), setting(steps=60, drop_prior=0.1), setting(steps=60, d_model=8)]
-    on_gpu, on_cpu = (fit_ensemble(table, settings, seed=0, run=run, backend=name) for name in ("gpu", "cpu"))
+    settings = [setting(steps=100), setting(steps=60, drop_prior=0.1), setting(steps=60, n_rounds=2)]
+    on_gpu, on_cpu = (
+        fit_ensemble(table, settings, seed=0, n_folds=2, run=run, backend=name) for name in ("gpu", "cpu")
+    )
     assert programs == [(2, "bfloat16"), (1, "bfloat16"), *[(1, "float32")] * 3]
     assert on_gpu.scores["nll"] == pytest.approx(on_cpu.scores["nll"], rel=0.02)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from samples import make_frame, make_table, setting
+from samples import QUICK, make_frame, make_table, setting
 
 import lsam
 from lsam.data import shards
@@ -69,10 +69,16 @@ def test_a_damaged_or_foreign_checkpoint_is_named():
 def test_four_devices_equal_one(tmp_path):
     """JAX fixes its devices at start, so this runs in a process of its own."""
     script = Path(__file__).with_name("on_four_devices.py")
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "PYTHONPATH": str(script.parent.parent)}
+    environment = os.environ | {
+        "JAX_NUM_CPU_DEVICES": "4",
+        "PJRT_NPROC": "4",
+        "PYTHONPATH": str(script.parent.parent),
+    }
     subprocess.run([sys.executable, script, tmp_path], env=environment, check=True)
 
     expected = np.load(tmp_path / "predictions.npy")
+    alone = lsam.LSAMClassifier(settings=[QUICK]).fit(*make_frame())
+    np.testing.assert_allclose(alone.predict_proba(make_frame()[0]), expected, atol=2e-3)
     np.testing.assert_allclose(
         lsam.load(tmp_path / "model").predict_proba(make_frame()[0]), expected, atol=1e-6
     )
