@@ -10,6 +10,7 @@ from lsam.errors import InputError
 
 REVISION = 1  # Raise this when a setting comes to train another model: studies then compute it again.
 CHECKPOINT_SECONDS = 60.0
+GAP_RATE = COLUMN_SHARE = 0.4  # Of added gaps, as in appendix A of the paper.
 MAX_MEMBERS, MAX_FOLDS, MAX_REPEATS = 100, 1_000, 1_000
 MAX_CELLS, MAX_TRIALS = 100_000, 1_000_000  # In a whole study.
 MODEL_FILE = "model.json"  # Describes a saved model, and vouches for its parameters.

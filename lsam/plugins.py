@@ -58,8 +58,7 @@ class Code(NamedTuple):
             for name, source in self.sources:
                 with storage.atomic(spare / name) as new:
                     new.write_bytes(source)
-        if self.sources:
-            sys.path.append(str(folder))
+        sys.path.append(str(folder))
 
 
 NO_CODE = Code(Path(), ())
@@ -77,7 +76,8 @@ def importing_from(folder: Path) -> Iterator[None]:
         sys.path.remove(str(folder))
         _imported.cache_clear()
         for name in set(sys.modules) - known:
-            if _is_beside(folder, name, getattr(sys.modules[name], "__file__", None)):
+            is_ours = name.partition(".")[0] in ("lsam", "ray_jobs")  # The folder may be a checkout.
+            if not is_ours and _is_beside(folder, name, getattr(sys.modules[name], "__file__", None)):
                 del sys.modules[name]
 
 

@@ -75,11 +75,11 @@ def _run_on_ray(agenda: Agenda, records: Records, options: RunOptions, started: 
         wait=options.wait_for_nodes,
     )
     nodes.check_storage(site.location)
-    plan.publish(records)
     watch = nodes.NodeWatch(
         agenda.records, options.wait_for_nodes, any(is_lsam(fit.method) for fit in learners)
     )
     try:
+        plan.publish(records)
         with progress_bar("Running") as update:
             tuner.run_agenda(agenda, site, accelerated, watch, _reporter(agenda, update))
     finally:

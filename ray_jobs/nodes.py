@@ -6,7 +6,9 @@ import secrets
 import shutil
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +18,13 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from lsam.errors import InputError, StorageError
 from lsam.storage import Store
 from lsam.study.records import CLUSTER, PLAN, Records
-from lsam.training.health import device_problem
+from lsam.training.health import card_problem, device_problem
 from ray_jobs.resources import Nodes, Resources, live_nodes
 
 logger = logging.getLogger("lsam.ray")
 
 PROBE_SECONDS = 120.0
+NO_STORE = "it cannot reach the store: "
 
 
 class NodeWatch:
@@ -33,9 +36,10 @@ class NodeWatch:
         self.served: set[Resources] = set()  # The kinds of job that some node has run.
         self._started, self._known = time.monotonic(), set(live_nodes())
         self._probed: set[str] = set()
+        self._n_misses = Counter[str]()
+        self._stuck_since: dict[Resources, float] = {}
         self._probes: dict[Any, tuple[str, float]] = {}  # Each one's node, and its start.
-        self._told: dict[str, list[str]] = {"unfit": [], "waiting": []}
-        records.store.delete(f"{CLUSTER}.json")
+        self._store({"unfit": [], "waiting": []})
 
     @property
     def is_probing(self) -> bool:
@@ -66,7 +70,10 @@ class NodeWatch:
             self._probed.add(node)
         for call, (node, started) in list(self._probes.items()):
             is_ready = ray.wait([call], timeout=0)[0]
-            if is_ready and (fault := _answer(call, node)):
+            fault = _answer(call, node) if is_ready else None
+            if fault and fault.startswith(NO_STORE) and not self._is_cut_off(node):
+                self._known.remove(node)  # It is probed again.
+            elif fault:
                 self.exclude(node, fault)
             if is_ready or time.monotonic() - started > PROBE_SECONDS:
                 del self._probes[call]
@@ -74,13 +81,15 @@ class NodeWatch:
     def check_waiting(self, busy: Mapping[Resources, int]) -> bool:
         """Report the jobs that no node can run, and say whether all are such. `busy` counts those handed out.
 
-        It raises if no node has ever run their kind, `wait` is over, and there is nothing else left to do.
+        It raises once `wait` is over and all else is done, unless their nodes have worked and were then lost.
         """
         stuck = [kind for kind, n_jobs in busy.items() if n_jobs and not kind.count(self.usable(kind))]
         is_idle = bool(stuck) and len(stuck) == sum(map(bool, busy.values()))
-        is_late = time.monotonic() - self._started > self.wait and (is_idle or not self.wait)
-        for kind in stuck if is_late else ():
-            if kind not in self.served:
+        now = time.monotonic()
+        self._stuck_since = {kind: self._stuck_since.get(kind, now) for kind in stuck}
+        for kind, since in self._stuck_since.items() if is_idle or not self.wait else ():
+            is_hopeless = kind not in self.served or kind.count(list(live_nodes(kind).values()))
+            if is_hopeless and now - since >= self.wait:
                 first = next(iter(self.unfit.values()), "").replace(
                     " gets no more work, since", " is unfit:", 1
                 )
@@ -93,8 +102,17 @@ class NodeWatch:
         return is_idle
 
     def close(self) -> None:
-        if self._told["waiting"]:
-            self._store(self._told | {"waiting": []})
+        with suppress(StorageError):  # The run's own error says so.
+            self._store(self._told | {"waiting": []}, has_ended=True)
+
+    def _is_cut_off(self, node: str) -> bool:
+        """Whether the node has now twice in a row not reached a store that the driver reaches."""
+        try:
+            Store(self.records.store.location, patience=0).exists(f"{PLAN}.json")
+            self._n_misses[node] += 1
+        except StorageError:
+            self._n_misses[node] = 0
+        return self._n_misses[node] > 1
 
     def _tell(self, waiting: list[str]) -> None:
         news = {"unfit": list(self.unfit.values()), "waiting": waiting}
@@ -105,19 +123,23 @@ class NodeWatch:
         if news != self._told:
             self._store(news)
 
-    def _store(self, news: dict[str, list[str]]) -> None:
-        self._told = news
-        self.records.put(CLUSTER, news | {"time": time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime())})
+    def _store(self, news: dict[str, list[str]], has_ended: bool = False) -> None:
+        self._told: dict[str, list[str]] = news
+        self.records.put(
+            CLUSTER,
+            news | {"has_ended": has_ended, "time": time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime())},
+        )
 
 
-def worker_fault(location: str, uses_jax: bool) -> str | None:
+def worker_fault(location: str, has_card: bool, uses_jax: bool) -> str | None:
     """Why this process cannot work for the study at `location`.
 
     A remote store that is down is no such fault.
     """
     if "://" not in location and not Path(location, f"{PLAN}.json").exists():
         return f"it does not see the files in {location}."
-    return f"JAX cannot start there: {problem}" if uses_jax and (problem := device_problem()) else None
+    problem = uses_jax and ((has_card and card_problem()) or device_problem())
+    return f"JAX cannot start there: {problem}" if problem else None
 
 
 def check_storage(location: str) -> None:
@@ -166,10 +188,10 @@ def _answer(call: Any, node: str) -> str | None:
 def _node_fault(location: str, uses_jax: bool) -> str | None:
     os.environ.update(Resources().environment())
     try:
-        Store(location, patience=PROBE_SECONDS / 2).exists(f"{PLAN}.json")
+        Store(location, patience=PROBE_SECONDS / 4).exists(f"{PLAN}.json")
     except StorageError as error:
-        return str(error)
-    return worker_fault(location, uses_jax)
+        return f"{NO_STORE}{error}"
+    return worker_fault(location, False, uses_jax)
 
 
 def _storage_fault(location: str, name: str) -> str | None:

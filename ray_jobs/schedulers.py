@@ -6,6 +6,7 @@ from typing import Any
 from lsam.config import Choices
 from lsam.errors import InputError
 from lsam.study.file import DEFAULT_SCHEDULER
+from lsam.study.jobs import RUNGS
 from lsam.study.plan import Plan
 from lsam.study.proposals import construct
 
@@ -65,5 +66,18 @@ class TuneScheduler:
 def check_schedulers(plan: Plan) -> None:
     """Refuse a bad scheduler before any work. All of a plan's searches have the same."""
     search = next(iter(plan.searches.values()), None)
-    if search and search.scheduler != DEFAULT_SCHEDULER:
-        TuneScheduler(search.scheduler)
+    if not search or search.scheduler == DEFAULT_SCHEDULER:
+        return
+    scheduler, name = TuneScheduler(search.scheduler), search.scheduler["name"]
+    try:  # Each made-up trial is worse than all before it.
+        goes_on = [all(scheduler(number, share, number) for share in RUNGS) for number in range(100)]
+    except Exception as error:
+        raise InputError(
+            f"The scheduler {name} cannot judge a study's trials: {type(error).__name__}: {error}"
+        ) from None
+    if all(goes_on) or not goes_on[0]:
+        outcome = "no trial" if goes_on[0] else "even the best trial"
+        raise InputError(
+            f"The scheduler {name} would stop {outcome}. It is asked at training_iteration 1 and 3, of "
+            f"{BUDGET}."
+        )

@@ -1,5 +1,6 @@
 """Run a study from Python, and the steps that `lsam grid` shares with that."""
 
+import logging
 import os
 import pickle
 import subprocess
@@ -26,6 +27,8 @@ from lsam.study.results import RESULTS_FILE, Results, check_results_file, store_
 from ray_jobs.cluster import is_connected
 from ray_jobs.driver import open_folder, run_plan
 from ray_jobs.options import RunOptions
+
+logger = logging.getLogger("lsam.ray")
 
 
 def run_study(
@@ -97,7 +100,12 @@ def _run(request: Request, options: RunOptions) -> None:
     with request.planned() as (plan, records):
         run_plan(plan, records, options, started)
         store_tables(plan, records)
-        if failures := Results.read(records, plan.outline()).failures:
+        results = Results.read(records, plan.outline())
+        if results.about_defaults:
+            logger.warning(results.about_defaults)
+        if n_unfinished := results.n_missing - len(failures := results.failures):
+            logger.warning(f"Time ran out with {n_unfinished:,} cells to go; the same call continues.")
+        if failures:
             raise InputError(
                 f"{len(failures):,} of {len(plan.refits):,} cells failed, and load_study gives the others. "
                 f"The first: {failures[0]['error']}"

@@ -97,7 +97,7 @@ class Workers:
             if is_over:
                 cause = news.error or " ".join(str(ended.exception()).split())[-300:]
                 raise InputError(
-                    f"Training failed {MAX_RESTARTS + 1} times, and the same command resumes it. {cause}"
+                    f"The workers kept failing, or found no room; the same command resumes. {cause}"
                 )
 
     def _start(self, pool: "Pool") -> None:
@@ -134,11 +134,13 @@ class Workers:
             resources_per_worker=self.resources.bundle(),
             label_selector=self.resources.label_selector() or None,
         )
+        # Ray Train waits a minute for room for all workers, and by default would try again for ever.
+        failures = train.FailureConfig(
+            MAX_RESTARTS, controller_failure_limit=MAX_RESTARTS + int(self.args.wait_for_nodes / 60)
+        )
         try:
             with tempfile.TemporaryDirectory(prefix="lsam-") as scratch:  # For Ray Train's own records alone.
-                run: Any = train.RunConfig(
-                    storage_path=scratch, failure_config=train.FailureConfig(MAX_RESTARTS)
-                )
+                run: Any = train.RunConfig(storage_path=scratch, failure_config=failures)
                 config = {"mailbox": mailbox, "resources": self.resources}
                 DataParallelTrainer(
                     _work, train_loop_config=config, scaling_config=scaling, run_config=run
@@ -223,6 +225,9 @@ def _train(mailbox: Any, backend: str) -> None:
     from lsam.training.pool import Pool
 
     plans, patterns, checkpoints = pickle.loads(ray.get(mailbox.get_order.remote()))
+    checkpoints.begin(
+        checkpoints.job
+    )  # Starts its clock again: the driver's counts from another machine's boot.
     is_first, store = jax.process_index() == 0, checkpoints.store
 
     def on_progress(share: float) -> None:

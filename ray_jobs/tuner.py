@@ -85,7 +85,11 @@ class JobRunner(tune.Trainable):
         # Every fold would repeat what the driver has said about the table.
         logging.getLogger("lsam.data").setLevel(logging.ERROR)
         self.worker = Worker(order.site, order.resources.cpus)
-        self.fault = cache(partial(worker_fault, order.site.location))
+        self.fault = cache(partial(worker_fault, order.site.location, bool(order.resources.gpus)))
+        try:
+            order.site.install_code()
+        except OSError as error:
+            self.fault = cache(lambda uses_jax, error=error: f"it cannot store the plug-ins: {error}")
         self.reset_config(config)
 
     def reset_config(self, config: dict[str, Any]) -> bool:

@@ -85,14 +85,24 @@ def _importances(method: str, space: Space, searches: Searches) -> Iterator[Sect
 
 def _importance(space: Space, trials: list[Record]) -> dict[str, float]:
     ended = [trial for trial in trials if trial["proposal"] and trial["state"] in ("finished", "stopped")]
-    ranges = {name: found for name, found in distributions(space).items() if not found.single()}
+    # Optuna needs hashable choices, so it gets their positions.
+    numbered = {name: list(range(len(o))) if isinstance(o, list) else o for name, o in space.items()}
+    ranges = {name: found for name, found in distributions(numbered).items() if not found.single()}
     if len(ended) < MIN_TRIALS or not ranges:
         return {}
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study()
     for place, trial in enumerate(sorted(ended, key=rank)):
-        params = {name: trial["proposal"][name] for name in ranges}
-        study.add_trial(optuna.trial.create_trial(value=place, params=params, distributions=ranges))
+        try:
+            params = {name: trial["proposal"][name] for name in ranges}
+            params |= {
+                name: o.index(params[name])
+                for name, o in space.items()
+                if isinstance(o, list) and name in ranges
+            }
+            study.add_trial(optuna.trial.create_trial(value=place, params=params, distributions=ranges))
+        except (KeyError, ValueError):  # An earlier run, of other tables, searched another space.
+            return {}
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
         return optuna.importance.get_param_importances(
             study, evaluator=optuna.importance.PedAnovaImportanceEvaluator()

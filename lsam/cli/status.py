@@ -12,9 +12,9 @@ from typing import Any, TextIO
 
 from lsam.cli.display import print_table
 from lsam.errors import InputError
-from lsam.storage import Store
+from lsam.storage import PATIENCE_SECONDS, Store
 from lsam.study.outline import title
-from lsam.study.records import PLAN, Records
+from lsam.study.records import CLUSTER, PLAN, Records
 from lsam.study.results import Results
 from lsam.study.results import status as summarise
 from lsam.study.tracking import Log, MlflowLog, TrialWatcher, log_to_tensorboard
@@ -85,10 +85,11 @@ def _track(records: Records, args: argparse.Namespace) -> None:
         logs.append(partial(log_to_tensorboard, Path(args.tensorboard).expanduser()))
     if args.mlflow:
         logs.append(MlflowLog(args.mlflow, Path(records.store.root).name))
+    has_ended, records.store.patience = None, PATIENCE_SECONDS
     while True:
         for (search, trial), log in product(watcher.changed(results.outline), logs):
             log(search, trial)
-        if not args.follow or results.n_missing == len(results.failures):
+        if not args.follow or has_ended or not results.n_missing:
             return
         time.sleep(FOLLOW_SECONDS)
-        results = Results.read(records)
+        has_ended, results = (records.get(CLUSTER) or {}).get("has_ended"), Results.read(records)

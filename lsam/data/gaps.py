@@ -10,6 +10,7 @@ import pyarrow as pa
 from jaxtyping import Float
 from numpy.random import Generator
 
+from lsam.config import COLUMN_SHARE, GAP_RATE
 from lsam.data.columns import read_columns
 from lsam.data.conventions import Conventions
 from lsam.data.dataset import Dataset
@@ -19,7 +20,6 @@ from lsam.data.spool import Spool
 from lsam.errors import InputError
 from lsam.plugins import is_plugin, load_plugin
 
-GAP_RATE = COLUMN_SHARE = 0.4  # Appendix A of the paper.
 MECHANISMS = ("none", "mcar", "mar", "mnar", "mar-logistic", "mnar-logistic")
 LOGISTIC_SLOPE = 2.0  # In log-odds of a gap, per standard deviation of its driver.
 Read = Callable[[int], Float[np.ndarray, " row"]]  # A feature's numbers or level codes; NaN is a gap.

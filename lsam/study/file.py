@@ -18,8 +18,17 @@ from pydantic import (
     model_validator,
 )
 
-from lsam.config import MAX_FOLDS, MAX_MEMBERS, MAX_REPEATS, MAX_TRIALS, Choices, Space
-from lsam.data.gaps import COLUMN_SHARE, GAP_RATE, check_mechanism
+from lsam.config import (
+    COLUMN_SHARE,
+    GAP_RATE,
+    MAX_FOLDS,
+    MAX_MEMBERS,
+    MAX_REPEATS,
+    MAX_TRIALS,
+    Choices,
+    Space,
+)
+from lsam.data.gaps import check_mechanism
 from lsam.data.options import ReadOptions
 from lsam.data.sources import Source
 from lsam.errors import InputError

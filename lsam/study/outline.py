@@ -5,6 +5,7 @@ such runs can share a folder, and a reader lays them over the outline of the las
 """
 
 from lsam import storage
+from lsam.config import COLUMN_SHARE, GAP_RATE
 from lsam.study.records import PLAN, Record, Records
 
 FOLDER = "outlines"
@@ -47,4 +48,7 @@ def _of_table(outline: Record, name: str) -> Record:
 def title(labels: Record) -> str:
     """What people call a search or a cell: its table, condition, method and fold."""
     parts = [labels[name] for name in ("dataset", "missingness", "imputer", "method")]
+    shares = labels.get("gap_rate", 0), labels.get("column_share", 0)
+    if shares not in ((0, 0), (GAP_RATE, COLUMN_SHARE)):
+        parts[1] += " {:g} x {:g}".format(*shares)
     return " ".join([*(part for part in parts if part != "none"), f"fold {labels['fold']}"])

@@ -36,6 +36,8 @@ class Proposer:
             ended = [trial for trial in trials if trial["state"] != "running"]
             best = sorted(ended, key=rank)[: MAX_HISTORY // 4]
             trials = list({t["number"]: t for t in (*best, *ended[-MAX_HISTORY * 3 // 4 :])}.values())
+        elif self.sampler["name"] in SAMPLERS:  # Others may count the trials, as a grid does.
+            trials = trials[-MAX_HISTORY:]
         sampler = construct("sampler", self.sampler, _find_sampler, {"seed": seed})
         study = optuna.create_study(storage=(storage := optuna.storages.InMemoryStorage()), sampler=sampler)
         study_id = storage.get_study_id_from_name(study.study_name)

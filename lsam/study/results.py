@@ -158,5 +158,5 @@ def status(records: Records, results: Results | None = None) -> Record:
         "trials": {"total": states.total(), **trial_counts},
         "searches": searches,
         "failures": failures,
-        "cluster": records.get(CLUSTER) or {"unfit": [], "waiting": [], "time": None},
+        "cluster": records.get(CLUSTER) or {"unfit": [], "waiting": [], "has_ended": None, "time": None},
     }

@@ -59,14 +59,15 @@ class Search:
             case Finished(dict(record)):
                 while len(trial["rungs"]) < len(RUNGS):  # It stopped early by itself.
                     self._climb(trial, record["loss"])
+                record = record | {"curve": _joined(trial, record["curve"])}
                 self._store(number, state="finished", **record, **event.cost)
             case Rung(rung, loss, curve):
                 if rung <= len(trial["rungs"]):  # Reported before the trial was interrupted.
                     return False
                 if self._climb(trial, loss) or trial["proposal"] is None:
-                    self._store(number, curve=curve)
+                    self._store(number, curve=_joined(trial, curve))
                     return False
-                self._store(number, state="stopped", loss=loss, curve=curve, **event.cost)
+                self._store(number, state="stopped", loss=loss, curve=_joined(trial, curve), **event.cost)
         self.n_open -= 1
         return True
 
@@ -114,3 +115,8 @@ class Search:
     def _store(self, number: int, **changes: Any) -> None:
         self.trials[number] |= changes
         self.records.put(f"{self.plan.name}/{number}", self.trials[number])
+
+
+def _joined(trial: Record, curve: list[tuple[int, float]]) -> list[tuple[int, float]]:
+    """A resumed trial reports its curve only from its checkpoint on."""
+    return sorted((dict(trial.get("curve", ())) | dict(curve)).items())

@@ -1,7 +1,6 @@
 """Run a plan's jobs one after another in this process, with no Ray."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from lsam.study.agenda import Agenda
 from lsam.study.events import Event
@@ -13,7 +12,7 @@ from lsam.study.worker import Site, Worker
 
 def run_serially(plan: Plan, site: Site, make_scheduler: MakeScheduler) -> Iterator[tuple[Job, Event]]:
     """Yield each event before it is stored, so a caller that stops leaves what a killed driver would."""
-    worker = Worker(replace(site, code=plan.code))
+    worker = Worker(site)
     plan.publish(worker.records)
     agenda = Agenda(plan, worker.records, make_scheduler)
     while job := agenda.next_job(False, 1) or agenda.next_job(True, 1):

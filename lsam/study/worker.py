@@ -6,6 +6,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +16,7 @@ from lsam.config import CHECKPOINT_SECONDS
 from lsam.errors import InputError, StorageError
 from lsam.plugins import NO_CODE, Code
 from lsam.storage import Store
-from lsam.study.events import Event, Failed, Finished, Halted, Paused, Rung
+from lsam.study.events import Event, Failed, Halted, Paused, Rung
 from lsam.study.folds import Folds
 from lsam.study.jobs import Job, Workspace, checkpoint_prefix
 from lsam.study.records import Records
@@ -39,11 +40,16 @@ class Site:
     def cache(self) -> Path:
         return Path(tempfile.gettempdir(), f"lsam-{self.run}")
 
+    def install_code(self) -> None:
+        """Make the plug-ins importable in a worker's process."""
+        if self.code.sources:
+            self.cache.mkdir(mode=0o700, exist_ok=True)
+            self.code.install(self.cache / "code")
+
 
 class Worker:
     def __init__(self, site: Site, n_threads: int = 1) -> None:
         self.site, self.n_threads = site, n_threads
-        site.code.install(site.cache / "code")
 
     @cached_property
     def records(self) -> Records:
@@ -69,7 +75,8 @@ class Worker:
             event = _next_event(events)
             spent = {name: spent[name] + clock() - starts[name] for name, clock in CLOCKS.items()}
             cost = spent | {"resumed_steps": checkpoints.resumed_steps}
-            cost |= job.hardware() if isinstance(event, Rung | Finished) else {}
+            with suppress(Exception):  # A job may have failed because its method or JAX cannot be imported.
+                cost |= job.hardware()
             yield replace(event, cost=cost, checkpoints=tuple(checkpoints.names))
             if not isinstance(event, Rung):
                 return

@@ -62,7 +62,7 @@ class Checkpoints:
             raise StorageError(f"The workers do not all see the same checkpoint in {self.store}.")
         for state in trainer.run(start):
             late, finished = time.time() > self.deadline, all(best.progress == 1 for best in state.best)
-            if agreed(late or time.monotonic() - saved_at >= self.interval) or (finished and self.names):
+            if agreed(late or time.monotonic() - saved_at >= self.interval or bool(finished and self.names)):
                 self._save(name, to_tree(trainer.on_host(state)))
                 self._saved_at = saved_at = time.monotonic()
             if late and not finished:

@@ -1,7 +1,11 @@
 """Whether JAX works in this process, and which devices it has."""
 
 import logging
+import subprocess
+import sys
 from logging.handlers import BufferingHandler
+
+import numpy as np
 
 
 def device_problem() -> str | None:
@@ -13,13 +17,23 @@ def device_problem() -> str | None:
         import jax
 
         for device in jax.local_devices():
-            float(-jax.device_put(1.0, device))
+            square = jax.device_put(np.eye(64, dtype=np.float32), device)
+            (square @ square).block_until_ready()
     except Exception as error:
         causes = [record.exc_info[1] for record in logged.buffer if record.exc_info]
         return " ".join(str([*causes, error][0]).split())[:400] or "it finds no NVIDIA GPU."
     finally:
         logger.removeHandler(logged)
     return None
+
+
+def card_problem() -> str | None:
+    """`device_problem` in a new process, since a card that is broken may abort the one that opens it."""
+    code = f"from {__name__} import device_problem; print(device_problem() or '')"
+    check = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    if check.returncode:
+        return f"it ends with status {check.returncode}. {' '.join(check.stderr.split())[-300:]}"
+    return check.stdout.strip() or None
 
 
 def describe_devices() -> str:

@@ -41,6 +41,9 @@ space.lsam.gain = [1e-3, 10.0]
 # What a node's own files make of JAX: a card that works, a driver that does not, and a broken install.
 GOOD_CARD = {"jax_plugins/card.py": "import jax\ndef initialize(): jax.config.update('jax_platforms', 'cpu')"}
 BAD_CARD = {"jax_plugins/card.py": "def initialize(): raise RuntimeError('The driver is too old.')"}
+ABORTING_CARD = {
+    "jax_plugins/card.py": "import os\ndef initialize(): os.environ['JAX_PLATFORMS'] == 'cpu' or os.abort()"
+}
 BAD_INSTALL = {"jax.py": "raise ImportError('This CPU has no AVX.')"}
 
 
@@ -285,13 +288,13 @@ def test_an_interrupted_write_to_s3_publishes_all_or_nothing(bucket, tmp_path):
 
 
 def test_a_cluster_that_has_had_gpus_never_falls_back_and_the_budget_counts_the_wait(cluster, run):
-    node = cluster.add_worker(BAD_CARD, num_gpus=1)
+    node = cluster.add_worker(ABORTING_CARD, num_gpus=1)
     options = ["--set", 'methods=["lsam"]']
     try:
         broken = subprocess.run([*run.command, *options], capture_output=True, text=True, timeout=120)
     finally:
         cluster.remove_node(node)
-    assert broken.returncode == 1 and "The driver is too old" in broken.stderr.splitlines()[-1]
+    assert broken.returncode == 1 and "it ends with status -6" in broken.stderr.splitlines()[-1]
     options += ["--wait-for-nodes", "1h", "--time-budget", "1s"]
     assert subprocess.run([*run.command, *options], timeout=50).returncode == 3
     assert not status(run.records)["failures"] and not run.records.sizes("cells")

@@ -12,6 +12,7 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData
 
 import lsam
+from lsam.analysis.searches import _importance
 from lsam.cli import status
 from lsam.errors import InputError
 from lsam.methods.registry import get_method
@@ -22,7 +23,7 @@ from lsam.study.records import Records
 from lsam.study.results import Results, store_results
 from lsam.study.search import MAX_COST, Search
 from ray_jobs.main import main
-from ray_jobs.schedulers import TuneScheduler
+from ray_jobs.schedulers import TuneScheduler, check_schedulers
 
 FAST = {"lightgbm": {"rounds": 10}, "lsam": {"steps": 100, "d_model": 32, "n_layers": 2, "n_rounds": 1}}
 
@@ -71,11 +72,14 @@ def test_a_bad_scheduler_or_sampler_is_refused_by_name(table):
     for choice, message in (
         ({"name": "pbt"}, "Unknown scheduler"),
         ({"name": "asha", "brakets": 2}, "brakets"),
+        ({"name": "asha", "max_t": 3}, "even the best"),
+        ({"name": "median", "hard_stop": False}, "The scheduler median"),
+        ({"name": "asha", "time_attr": "time_total_s"}, "no trial"),
         ({"name": "asha", "mode": "max"}, "no metric or mode"),
         ({"name": "ray.tune.schedulers:HyperBandScheduler"}, "only stops trials"),
     ):
         with pytest.raises(InputError, match=message):
-            TuneScheduler(choice)
+            check_schedulers(make_plan(table, scheduler=choice))
 
 
 def test_lsams_own_space_reaches_wide_and_deep_networks_at_a_bounded_cost(table, tmp_path):
@@ -165,3 +169,18 @@ def test_tensorboard_and_mlflow_follow_a_run(table, tmp_path, monkeypatch):
     runs = mlflow.search_runs(experiment_names=["out"]).sort_values("tags.mlflow.runName")
     assert runs["metrics.held_out_loss"].tolist() == pytest.approx(trials["loss"].tolist())
     assert "RUNNING" not in set(runs["status"]) and set(runs["params.rounds"]) == {"10"}
+
+
+def test_the_report_takes_choices_that_are_lists_and_searches_of_other_spaces():
+    choices = [[4], [4, 4]]
+    trials = [
+        {
+            "proposal": {"sizes": choices[n % 2], "rate": n * 7 % 12 / 12},
+            "state": "finished",
+            "rungs": [],
+            "loss": n % 2 + n / 100,
+        }
+        for n in range(40)
+    ]
+    found = _importance({"sizes": choices, "rate": {"low": 0.0, "high": 1.0}}, trials)
+    assert found["sizes"] > found["rate"] and not _importance({"sizes": [[4], [8]]}, trials)
