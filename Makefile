@@ -5,7 +5,7 @@ OUT ?= runs/$(STUDY)
 EXTRAS_gpu := cuda,dev
 EXTRAS_peers := peers
 
-.PHONY: install demo paper test lint constraints gpu-compile gpu-check
+.PHONY: install demo paper test test-slow lint constraints gpu-compile gpu-check
 
 install: .venv/installed
 
@@ -46,7 +46,10 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m 'not slow'
+
+test-slow: install
+	$(BIN)/pytest -m slow
 
 constraints: install
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --extra cuda --no-header --no-annotate \

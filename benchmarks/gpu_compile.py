@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 os.environ |= {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1", "TF_CPP_MIN_LOG_LEVEL": "3"}
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # Its entries cannot be read without a card.
 
 import jax
 import numpy as np

@@ -57,7 +57,7 @@ class Resources:
             return threads | {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
         # A share of a GPU is only bookkeeping to Ray, and JAX would take 75% of the card.
         memory = f"{USABLE_MEMORY * min(self.gpus, 1):.3f}"
-        # It takes that only as it needs it, since the worker's next job may be a plug-in with its own library.
+        # It takes that only as needed, since the next job may be a plug-in with a library of its own.
         limits = {"XLA_PYTHON_CLIENT_MEM_FRACTION": memory, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         return threads | limits | {"JAX_PLATFORMS": "cuda"}
 

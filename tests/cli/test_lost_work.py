@@ -56,7 +56,10 @@ def test_the_same_command_resumes_a_fit(unbroken, tmp_path, monkeypatch, capsys,
     np.testing.assert_allclose(resumed, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize(("command", "number"), [("fit", signal.SIGHUP), ("grid", signal.SIGTERM)])
+@pytest.mark.parametrize(
+    ("command", "number"),
+    [("fit", signal.SIGHUP), pytest.param("grid", signal.SIGTERM, marks=pytest.mark.slow)],
+)
 def test_a_signal_leaves_no_copy_of_the_table(tmp_path_factory, tmp_path, command, number):
     scratch, table = tmp_path_factory.mktemp("t"), write_table(tmp_path / "t.csv")
     (tmp_path / "study.toml").write_text('datasets = ["t.csv"]\nmissingness = ["mcar"]')

@@ -198,6 +198,7 @@ def test_lost_workers_and_nodes_a_store_that_is_down_and_a_node_without_jax_cost
     assert any(trial["resumed_steps"] for trial in run.trials()) and output.count("This CPU has no AVX") == 1
 
 
+@pytest.mark.slow
 def test_a_driver_that_is_killed_or_interrupted_is_continued_even_by_two_at_once(
     cluster, study, unbroken, tmp_path
 ):
@@ -220,6 +221,7 @@ def test_a_driver_that_is_killed_or_interrupted_is_continued_even_by_two_at_once
     assert all(trial in run.trials() for trial in finished)  # With the very seconds that they took.
 
 
+@pytest.mark.slow
 def test_a_trial_that_always_crashes_fails_alone_and_the_exit_status_says_so(cluster, tmp_path):
     (tmp_path / "study.toml").write_text(
         'datasets = ["sklearn:iris"]\nmethods = ["crashing:Fragile", "lightgbm"]\nmax_folds = 1\ntrials = 0\n'
@@ -231,6 +233,7 @@ def test_a_trial_that_always_crashes_fails_alone_and_the_exit_status_says_so(clu
     assert table_of(run.records.store.read("results.csv"))["method"].tolist() == ["lightgbm"]
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_between_two_jobs_fails_neither(cluster, tmp_path):
     (tmp_path / "study.toml").write_text(
         'datasets = ["sklearn:iris"]\nmethods = ["crashing:Fragile"]\nfolds = 2\ntrials = 0'
@@ -242,6 +245,7 @@ def test_a_worker_that_dies_between_two_jobs_fails_neither(cluster, tmp_path):
     assert run.records.sizes("deaths") and len(table_of(run.records.store.read("results.csv"))) == 2
 
 
+@pytest.mark.slow
 def test_a_full_disk_on_a_worker_stops_the_run_with_one_line_and_blames_no_cell(cluster, tmp_path):
     (tmp_path / "study.toml").write_text('datasets = ["sklearn:iris"]\nmethods = ["crashing:Spendthrift"]')
     run = Run(cluster, tmp_path / "study.toml", str(tmp_path / "out"))
@@ -264,6 +268,7 @@ def test_what_the_cluster_lacks_gets_one_line_before_any_work(run, options, mess
     assert not run.records.store.sizes()
 
 
+@pytest.mark.slow
 def test_a_node_that_cannot_reach_the_store_is_named_before_any_work(cluster, run):
     with patch.dict(os.environ, AWS_ENDPOINT_URL="http://127.0.0.1:1"):
         node = cluster.add_worker()
@@ -287,6 +292,7 @@ def test_an_interrupted_write_to_s3_publishes_all_or_nothing(bucket, tmp_path):
     assert Store("s3://bucket/interrupted").sizes() in ({}, {"large": 40_000_000})
 
 
+@pytest.mark.slow
 def test_a_cluster_that_has_had_gpus_never_falls_back_and_the_budget_counts_the_wait(cluster, run):
     node = cluster.add_worker(ABORTING_CARD, num_gpus=1)
     options = ["--set", 'methods=["lsam"]']
