@@ -135,7 +135,10 @@ if __name__ == "__main__":
         command.add_argument("--trials", type=int, default=n_trials)
         command.set_defaults(run=function)
     commands.choices["search"].add_argument(
-        "tables", nargs="+", help="files whose label is the column `target`"
+        "tables",
+        nargs="+",
+        type=lambda name: str(Path(name).resolve()),
+        help="files whose label is the column `target`",
     )
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -27,6 +27,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--features", type=int, default=50)
+    parser.add_argument("options", nargs="*", help="more options of lsam fit, after --")
     args, seconds, predictions = parser.parse_args(), {}, {}
     with tempfile.TemporaryDirectory() as scratch:
         (table := make_table(args.rows, args.features)).to_parquet(path := Path(scratch, "table.parquet"))
@@ -41,7 +42,7 @@ def main() -> None:
                 "--target",
                 "target",
             ]
-            command += ["--workers", str(n_workers), "--gpus-per-worker", "0"]
+            command += ["--workers", str(n_workers), "--gpus-per-worker", "0", *args.options]
             start = time.perf_counter()
             subprocess.run(command, env=os.environ | cache, stdout=subprocess.DEVNULL, check=True)
             seconds[n_workers] = time.perf_counter() - start

@@ -175,12 +175,12 @@ def test_the_report_takes_choices_that_are_lists_and_searches_of_other_spaces():
     choices = [[4], [4, 4]]
     trials = [
         {
-            "proposal": {"sizes": choices[n % 2], "rate": n * 7 % 12 / 12},
+            "proposal": {"sizes": choices[n % 2], "rate": np.random.default_rng(n).random()},
             "state": "finished",
             "rungs": [],
-            "loss": n % 2 + n / 100,
+            "loss": n % 2 + n / 1000,
         }
-        for n in range(40)
+        for n in range(300)
     ]
     found = _importance({"sizes": choices, "rate": {"low": 0.0, "high": 1.0}}, trials)
     assert found["sizes"] > found["rate"] and not _importance({"sizes": [[4], [8]]}, trials)
