@@ -143,5 +143,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["XDG_CACHE_HOME"] = scratch  # An empty compile cache.
+        os.environ["RAY_AIR_NEW_OUTPUT"] = "0"  # Or plain Tune would print its tables.
         with connect(None):
             arguments.run(arguments, str(Path(scratch, "study")))
