@@ -84,7 +84,7 @@ def test_fit_saves_the_tuned_settings_with_changes_as_an_estimator(home):
         (["absent.csv", "--out", "test.csv"], "test.csv exists and is not just a saved model"),
         (["test.csv", "--out", "new", "--set", "stepz=1"], "Unknown setting 'stepz'"),
         (["test.csv", "--out", "new", "--set", "steps=many"], "steps must be of type int"),
-        (["test.csv", "--out", "new", "--settings", "model"], "There is no model/settings.json"),
+        (["test.csv", "--out", "new", "--settings", "model"], "holds no search"),
         (["test.csv", "--out", "new", "--settings", "model/model.json"], "not in the lsam-settings format"),
         (["test.csv", "--out", "new", "--target", "dies"], "Did you mean 'died'?"),
     ],
