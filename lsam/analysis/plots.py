@@ -108,7 +108,7 @@ def best_loss_by_time(curves: Mapping[str, Sequence[tuple[str, pd.Series]]], fig
             }
             (lines[table],) = axes.step(losses.index, losses, ".-", where="post", markevery=[-1], **style)
         axes.set_title(shortened(method, MAX_LABEL), size=10)
-        axes.set(xlabel="Seconds of trials", ylabel="Best loss over the first trial's", xscale="log")
+        axes.set(xlabel="Seconds of trials", ylabel="Best loss over the first trial's", xlim=(0, None))
     if colours:
         names = [shortened(table, MAX_LABEL) for table in lines]
         figure.legend(lines.values(), names, loc="outside lower center", ncols=3, frameon=False)
