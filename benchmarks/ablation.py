@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from cases import Case
 from peers import lsam
-from runs import make_parser, run
 from shift import UNCHANGED, changes
+
+from runs import make_parser, run
 
 # All but the first start from the setting that `settings=[{}]` gives, which lies between the default's two.
 VARIANTS = {

@@ -13,7 +13,15 @@ from jax.experimental.compilation_cache import compilation_cache
 
 MAX_CACHE_BYTES = 2**30
 MAX_LOADED_PROGRAMS = 32
+# Less of LLVM's work takes a quarter off the compile, and leaves the speed as it is.
 CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+GPU_OPTIONS = {
+    # Products go to cuBLAS: XLA's own take three times as long to compile, and ours are too small to gain.
+    "xla_gpu_enable_triton_gemm": False,
+    "xla_gpu_autotune_level": 0,
+    # No kernel of ours fills a card, so those that do not depend on each other run side by side.
+    "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
+}
 UNREADABLE = "Error reading persistent compilation cache entry for "  # JAX's warning.
 
 _loaded: set[Hashable] = set()
@@ -22,9 +30,9 @@ _loaded: set[Hashable] = set()
 def quick_jit(
     gpu_options: Callable[..., dict[str, Any]] = lambda *args: {}, **options: Any
 ) -> Callable[[Callable], Callable]:
-    """`jax.jit`, but on a CPU with less of LLVM's work: a quarter off the compile, at the same speed.
+    """`jax.jit`, with the compiler's options that suit small networks on a CPU or a GPU.
 
-    `gpu_options` gives the compiler's options on a GPU, from the arguments of a call.
+    `gpu_options` gives changes to those for a GPU, from the arguments of a call.
     """
 
     def decorate(function: Callable) -> Callable:
@@ -38,7 +46,7 @@ def quick_jit(
             return jax.jit(function, compiler_options=dict(compiler_options), **options)
 
         def jitted(backend: str, *args: Any) -> Any:
-            chosen = gpu_options(*args) if backend == "gpu" else CPU_OPTIONS if backend == "cpu" else {}
+            chosen = {"cpu": CPU_OPTIONS, "gpu": GPU_OPTIONS | gpu_options(*args)}.get(backend, {})
             return with_options(*chosen.items())
 
         @wraps(function)

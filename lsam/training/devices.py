@@ -12,9 +12,8 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 AXES = MEMBER, DATA = "member", "data"
-MAX_PADDING = (
-    1 / 8
-)  # Sharing a batch wastes too: each device repeats the optimiser's work, and waits for the rest.
+# Sharing a batch wastes too: each device repeats the optimiser's work, and waits for the rest.
+MAX_PADDING = 1 / 8
 
 
 class Placement:

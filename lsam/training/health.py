@@ -16,9 +16,12 @@ def device_problem() -> str | None:
     try:
         import jax
 
+        from lsam.training.compiling import quick_jit
+
+        square = quick_jit()(jax.numpy.matmul)
         for device in jax.local_devices():
-            square = jax.device_put(np.eye(64, dtype=np.float32), device)
-            (square @ square).block_until_ready()
+            eye = jax.device_put(np.eye(64, dtype=np.float32), device)
+            square(eye, eye).block_until_ready()
     except Exception as error:
         causes = [record.exc_info[1] for record in logged.buffer if record.exc_info]
         return " ".join(str([*causes, error][0]).split())[:400] or "it finds no NVIDIA GPU."

@@ -26,6 +26,8 @@ from lsam.training.step import Member, Program, TrainState, train_chunk, validat
 
 MAX_KEPT_CELLS = 2**25  # More validation cells than this are read again for each check.
 PROBE_ROWS = 512
+GPU_VALIDATION_CELLS = 2**16  # In one block, for each member.
+GPU_QUEUED_CHUNKS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,6 +152,7 @@ class Trainer:
         feed = Feed(self.table, self.task, self.program, self.placement, train_rows, self.seeds)
         n_cells = sum(map(len, self.validation)) * self.table.n_features
         kept = list(self._blocks(self.validation)) if n_cells <= MAX_KEPT_CELLS else None
+        n_queued = GPU_QUEUED_CHUNKS if self.program.backend == "gpu" else 1
 
         while running := [index for index, best in enumerate(bests) if best.progress < 1]:
             check = min(at for index in running for at in self.checks[index] if at > step)
@@ -157,8 +160,8 @@ class Trainer:
                 if self.cancelled.is_set():
                     raise CancelledError
                 batches = feed.chunk(first)
-                # One chunk at a time is queued, or their batches would pile up in memory.
-                jax.block_until_ready(members)
+                if first // CHUNK_STEPS % n_queued == 0:  # Or the queued batches would pile up in memory.
+                    jax.block_until_ready(members)
                 members = train_chunk(
                     self.program, self.placement.mesh, fixed, members, batches, np.int32(first)
                 )
@@ -192,7 +195,8 @@ class Trainer:
         run = partial(
             validation_outputs, self.program.network, self.placement.mesh, reads_gaps, params, constants
         )
-        return np.concatenate([fetch(run(*rows))[..., : len(self.task.base)] for rows in blocks], axis=1)
+        queued = [run(*rows) for rows in blocks]  # A wait for each would cost a turn on a shared card.
+        return np.concatenate([fetch(found)[..., : len(self.task.base)] for found in queued], axis=1)
 
     def _pooled(self, members: Outputs) -> list[Outputs]:
         """For each plan, its members' outputs for their validation rows, in the order of the table."""
@@ -209,8 +213,10 @@ class Trainer:
         return Member._make((constants, *jax.tree.map(np.float32, numbers), n_steps, key))
 
     def _blocks(self, member_rows: Sequence[np.ndarray], spared: np.ndarray | None = None) -> Iterator[Any]:
-        """The values and mask of each member's rows, on the device, in blocks of the size of a batch."""
+        """The values and mask of each member's rows, on the device, in blocks of whole batches."""
         size, n_features = self.program.batch_size, self.program.network.n_features
+        if self.program.backend == "gpu":  # It takes about as long over several batches as over one.
+            size *= max(min(PROBE_ROWS, GPU_VALIDATION_CELLS // n_features) // size, 1)
         kept = np.ones((1, 1), bool) if spared is None else spared
 
         def padded(rows: np.ndarray) -> list[np.ndarray]:

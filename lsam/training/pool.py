@@ -34,9 +34,7 @@ class Pool:
     backend: str
     run: Callable[[Trainer], Iterator[State]]
     on_progress: Callable[[float], Any]
-    patterns: Sequence[
-        tuple[np.ndarray, bool]
-    ]  # The arguments of each `Trainer.probe` to make after training.
+    patterns: Sequence[tuple[np.ndarray, bool]]  # The arguments of each `Trainer.probe` after training.
     _progress: dict[TrainingPlan, float] = field(default_factory=dict)
     _cancelled: Event = field(default_factory=Event)
 

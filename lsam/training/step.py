@@ -174,8 +174,8 @@ def _layout(program: Program, params: Tree) -> tuple[Callable[[Tree], Any], Call
 
 
 def _gpu_options(program: Program, *_: Any) -> dict[str, Any]:
-    """Float32 products go to cuBLAS. XLA's own would each take a padding, a product and a sum."""
-    return {"xla_gpu_enable_triton_gemm": False} if program.dtype == "float32" else {}
+    """In float32, the kernels that cuBLAS picks untried make a step of the paper's network twice as long."""
+    return {"xla_gpu_autotune_level": 4} if program.dtype == "float32" else {}
 
 
 @quick_jit(_gpu_options, static_argnames=("program", "mesh"), donate_argnames="state")

@@ -84,7 +84,9 @@ def cluster(bucket, tmp_path_factory):
             with patch.dict(os.environ, TMPDIR=str(folder), PYTHONPATH=paths):
                 return nodes.add_node(num_cpus=1, node_ip_address="127.0.0.1", **resources)
 
-        nodes.add_node(num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=True, dashboard_port=port)
+        # Jobs go through the head's agent, whose usual port another test's private Ray may hold.
+        ports = {"dashboard_port": port, "dashboard_agent_listen_port": free_port()}
+        nodes.add_node(num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=True, **ports)
         nodes.add_worker, nodes.worker = add_worker, add_worker()
         yield nodes
         nodes.shutdown()
