@@ -85,7 +85,7 @@ def _run_on_ray(agenda: Agenda, records: Records, options: RunOptions, started: 
     finally:
         watch.close()
         if plan.code.sources or not records.store.local:
-            nodes.clear_caches(site.cache)
+            nodes.clear_caches(site)
 
 
 def _reporter(agenda: Agenda, update: Update) -> Callable[[], None]:

@@ -4,27 +4,34 @@ import logging
 import os
 import secrets
 import shutil
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from lsam.errors import InputError, StorageError
-from lsam.storage import Store
+from lsam.storage import Store, is_uri
 from lsam.study.records import CLUSTER, PLAN, Records
+from lsam.study.worker import Site
 from lsam.training.health import card_problem, device_problem
 from ray_jobs.resources import Nodes, Resources, live_nodes
 
 logger = logging.getLogger("lsam.ray")
 
 PROBE_SECONDS = 120.0
-NO_STORE = "it cannot reach the store: "
+MAX_MISSES = 2  # Probes in a row in which a node does not reach the store, while the driver does.
+
+
+class Fault(NamedTuple):
+    """Why a node cannot work, as the end of a sentence."""
+
+    reason: str
+    is_of_store: bool = False  # Then the store may be down for all, and the node be sound.
 
 
 class NodeWatch:
@@ -32,7 +39,7 @@ class NodeWatch:
 
     def __init__(self, records: Records, wait: float, uses_jax: bool) -> None:
         self.records, self.wait, self.uses_jax = records, wait, uses_jax
-        self.unfit: dict[str, str] = {}  # By a node's id, a line that names it and its fault.
+        self.unfit: dict[str, tuple[str, str]] = {}  # By a node's id, its name and its fault.
         self.served: set[Resources] = set()  # The kinds of job that some node has run.
         self._started, self._known = time.monotonic(), set(live_nodes())
         self._probed: set[str] = set()
@@ -51,13 +58,10 @@ class NodeWatch:
     def exclude(self, node: str, fault: str) -> None:
         (about,) = (found for found in ray.nodes() if found["NodeID"] == node)
         name = f"{about['NodeManagerHostname']} ({about['NodeManagerAddress']}, id {node[:8]})"
-        self.unfit.setdefault(node, f"The node {name} gets no more work, since {fault}")
+        self.unfit.setdefault(node, (name, fault))
 
     def suspect_all(self) -> None:
-        """Probe every node that has not been probed.
-
-        Ray does not say on which one a worker failed to start.
-        """
+        """Probe every node that has not been probed: Ray does not say where a worker failed to start."""
         self._known &= self._probed
         self.probe()
 
@@ -71,10 +75,10 @@ class NodeWatch:
         for call, (node, started) in list(self._probes.items()):
             is_ready = ray.wait([call], timeout=0)[0]
             fault = _answer(call, node) if is_ready else None
-            if fault and fault.startswith(NO_STORE) and not self._is_cut_off(node):
-                self._known.remove(node)  # It is probed again.
+            if fault and fault.is_of_store and not self._is_cut_off(node):
+                self._known.remove(node)  # It is probed again, for as long as the run waits for the store.
             elif fault:
-                self.exclude(node, fault)
+                self.exclude(node, fault.reason)
             if is_ready or time.monotonic() - started > PROBE_SECONDS:
                 del self._probes[call]
 
@@ -90,13 +94,10 @@ class NodeWatch:
         for kind, since in self._stuck_since.items() if is_idle or not self.wait else ():
             is_hopeless = kind not in self.served or kind.count(list(live_nodes(kind).values()))
             if is_hopeless and now - since >= self.wait:
-                first = next(iter(self.unfit.values()), "").replace(
-                    " gets no more work, since", " is unfit:", 1
-                )
-                way_out = "--gpus-per-trial 0 would run on CPUs." * bool(kind.gpus)
-                raise InputError(
-                    f"No node that works has {kind}, after a wait of {self.wait:g} s. {way_out} {first}"
-                )
+                way_out = ["--gpus-per-trial 0 would run on CPUs."] * bool(kind.gpus)
+                faults = [f"The node {name} is unfit: {fault}" for name, fault in self.unfit.values()]
+                lack = f"No node that works has {kind}, after a wait of {self.wait:g} s."
+                raise InputError(" ".join([lack, *way_out, *faults[:1]]))
         what = {True: "Jobs that train on a GPU", False: "Jobs that need no GPU"}
         self._tell([f"{what[bool(kind.gpus)]} wait for a node with {kind}." for kind in stuck])
         return is_idle
@@ -106,16 +107,17 @@ class NodeWatch:
             self._store(self._told | {"waiting": []}, has_ended=True)
 
     def _is_cut_off(self, node: str) -> bool:
-        """Whether the node has now twice in a row not reached a store that the driver reaches."""
+        """Whether the node has several times in a row not reached a store that the driver reaches."""
         try:
             Store(self.records.store.location, patience=0).exists(f"{PLAN}.json")
             self._n_misses[node] += 1
         except StorageError:
             self._n_misses[node] = 0
-        return self._n_misses[node] > 1
+        return self._n_misses[node] >= MAX_MISSES
 
     def _tell(self, waiting: list[str]) -> None:
-        news = {"unfit": list(self.unfit.values()), "waiting": waiting}
+        unfit = [f"The node {name} gets no more work, since {fault}" for name, fault in self.unfit.values()]
+        news = {"unfit": unfit, "waiting": waiting}
         for line in (line for key, lines in news.items() for line in lines if line not in self._told[key]):
             logger.warning(f"{time.monotonic() - self._started:.0f} s in: {line}")
         if self._told["waiting"] and not waiting:
@@ -132,11 +134,8 @@ class NodeWatch:
 
 
 def worker_fault(location: str, has_card: bool, uses_jax: bool) -> str | None:
-    """Why this process cannot work for the study at `location`.
-
-    A remote store that is down is no such fault.
-    """
-    if "://" not in location and not Path(location, f"{PLAN}.json").exists():
+    """Why this process cannot work for the study at `location`. A remote store may be down, and return."""
+    if not is_uri(location) and not Path(location, f"{PLAN}.json").exists():
         return f"it does not see the files in {location}."
     problem = uses_jax and ((has_card and card_problem()) or device_problem())
     return f"JAX cannot start there: {problem}" if problem else None
@@ -153,16 +152,16 @@ def check_storage(location: str) -> None:
     for node in ray.nodes():
         if fault := faults.get(node["NodeID"]):
             raise StorageError(
-                f"The node at {node['NodeManagerAddress']} is unfit: {fault.rstrip('.')}. "
+                f"The node at {node['NodeManagerAddress']} is unfit: {fault.reason.rstrip('.')}. "
                 "Give --out a shared mount or an s3:// address that every node can use."
             )
 
 
-def clear_caches(cache: Path) -> None:
-    _on_each_node(_clear_cache, cache.name, timeout=10)
+def clear_caches(site: Site) -> None:
+    _on_each_node(_clear_cache, site, timeout=10)
 
 
-def _on_each_node(function: Callable, *args: Any, timeout: float = PROBE_SECONDS) -> dict[str, str | None]:
+def _on_each_node(function: Callable, *args: Any, timeout: float = PROBE_SECONDS) -> dict[str, Fault | None]:
     """Call `function` on each node, and return the answers that come: a node may be lost at any time."""
     calls = {_on_node(node, function, *args): node for node in live_nodes()}
     ready = ray.wait(list(calls), num_returns=len(calls), timeout=timeout)[0]
@@ -174,36 +173,36 @@ def _on_node(node: str, function: Callable, *args: Any) -> Any:
     return task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(*args)
 
 
-def _answer(call: Any, node: str) -> str | None:
+def _answer(call: Any, node: str) -> Fault | None:
     try:
         return ray.get(call)
     except ray.exceptions.RayTaskError as error:
-        return f"it cannot run lsam: {str(error.cause).strip().splitlines()[-1]}"
+        return Fault(f"it cannot run lsam: {str(error.cause).strip().splitlines()[-1]}")
     except ray.exceptions.WorkerCrashedError:
-        return "a worker crashes there as it starts." if node in live_nodes() else None
+        return Fault("a worker crashes there as it starts.") if node in live_nodes() else None
     except ray.exceptions.RayError:
         return None
 
 
-def _node_fault(location: str, uses_jax: bool) -> str | None:
+def _node_fault(location: str, uses_jax: bool) -> Fault | None:
     os.environ.update(Resources().environment())
     try:
         Store(location, patience=PROBE_SECONDS / 4).exists(f"{PLAN}.json")
     except StorageError as error:
-        return f"{NO_STORE}{error}"
-    return worker_fault(location, False, uses_jax)
+        return Fault(f"it cannot reach the store: {error}", is_of_store=True)
+    return Fault(reason) if (reason := worker_fault(location, False, uses_jax)) else None
 
 
-def _storage_fault(location: str, name: str) -> str | None:
+def _storage_fault(location: str, name: str) -> Fault | None:
     try:
         store = Store(location, patience=0)
         if store.read(name) != name.encode():
-            return f"it does not see the files in {store}."
+            return Fault(f"it does not see the files in {store}.")
         store.write(name, name.encode())
     except StorageError as error:
-        return str(error)
+        return Fault(str(error), is_of_store=True)
     return None
 
 
-def _clear_cache(name: str) -> None:
-    shutil.rmtree(Path(tempfile.gettempdir(), name), ignore_errors=True)
+def _clear_cache(site: Site) -> None:
+    shutil.rmtree(site.cache, ignore_errors=True)

@@ -225,9 +225,7 @@ def _train(mailbox: Any, backend: str) -> None:
     from lsam.training.pool import Pool
 
     plans, patterns, checkpoints = pickle.loads(ray.get(mailbox.get_order.remote()))
-    checkpoints.begin(
-        checkpoints.job
-    )  # Starts its clock again: the driver's counts from another machine's boot.
+    checkpoints.begin(checkpoints.job)  # The driver's clock counts from another machine's boot.
     is_first, store = jax.process_index() == 0, checkpoints.store
 
     def on_progress(share: float) -> None:

@@ -146,9 +146,8 @@ class Dispatcher(Searcher):
         if not is_ending and (order := self._next_order()):
             self.live[trial_id] = order = replace(order, unfit_nodes=tuple(self.watch.unfit))
             return {"order": order}
-        if (
-            time.monotonic() - self._counted > RECOUNT_SECONDS
-        ):  # Only now is every job that could run handed out.
+        # Only now is every job that could run handed out.
+        if time.monotonic() - self._counted > RECOUNT_SECONDS:
             self._recount()
         if overdue > (0 if self._all_wait else GRACE_SECONDS):
             raise _Overdue

@@ -34,9 +34,8 @@ def report(args: argparse.Namespace) -> None:
         notes += filter(None, [results.about_defaults])
     check_report(out, NAME)
 
-    if results and all(
-        "model" in record for record in results.records
-    ):  # Of `lsam tune`, or with no cell yet.
+    # The folder of `lsam tune`, or of a study with no cell yet.
+    if results and all("model" in record for record in results.records):
         write_report(out, NAME, "Search", about_run, notes)
     else:
         scores = Scores.of(results.cells, results.outline) if results else Scores.read(args.source)

@@ -40,9 +40,8 @@ class Dataset:
     roles: dict[str, str | None] = field(default_factory=dict)  # The non-feature columns' names, by role.
     dropped: tuple[str, ...] = ()
     dropped_ids: dict[str, np.ndarray] = field(default_factory=dict)  # Groups that dropped columns show.
-    finds_groups: bool = (
-        True  # Whether, with no `groups`, copies and rows that share an id are kept together.
-    )
+    # Whether, with no `groups`, copies and rows that share an id are kept together.
+    finds_groups: bool = True
 
     def __len__(self) -> int:
         return len(self.target)

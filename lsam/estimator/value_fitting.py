@@ -18,16 +18,12 @@ N_TREES, MAX_LEAVES, ROWS_PER_LEAF = 16, 64, 25
 MAX_PARAMETERS, TREE_CELLS, SAMPLED_CELLS = 2**21, 200_000, 500_000
 LEAF_PRIOR, GROUP_PRIOR = 0.5, 2.0  # In rows: the pulls to the whole table, and to the whole leaf.
 SMOOTHING = 0.2  # The weight of a neighbouring bin.
-SIGNIFICANT, UNPROVEN = (
-    2.5,
-    0.25,
-)  # With fewer standard errors of evidence, a feature keeps this share of its effect.
+SIGNIFICANT = 2.5  # Standard errors of evidence.
+UNPROVEN = 0.25  # A feature with less keeps this share of its effect.
 NEAR_COPY = 0.3  # The deviation that is left after a line through the partner, as a share of the whole.
-N_PARTNERS, BOND, LIFT_PRIOR = (
-    3,
-    10.0,
-    20.0,
-)  # A partner takes this many standard errors; the prior is in rows.
+N_PARTNERS = 3
+BOND = 10.0  # The standard errors of dependence that make a feature another's partner.
+LIFT_PRIOR = 20.0  # In rows.
 
 
 def fit_value_model(table: Table) -> ValueModel:

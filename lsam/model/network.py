@@ -81,9 +81,8 @@ class Network(ABC):
 class NetworkConfig(Config, ABC):
     """A network's settings. Those that reach it as constants can differ within one compiled program."""
 
-    revision: ClassVar[int] = (
-        1  # Raise it when a setting comes to train another model, to rename its records.
-    )
+    # Raise it when a setting comes to train another model, to rename its records.
+    revision: ClassVar[int] = 1
 
     d_model: int = limited(64, above=0, most=MAX_WIDTH)
 

@@ -6,7 +6,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -75,7 +75,8 @@ class Worker:
             event = _next_event(events)
             spent = {name: spent[name] + clock() - starts[name] for name, clock in CLOCKS.items()}
             cost = spent | {"resumed_steps": checkpoints.resumed_steps}
-            with suppress(Exception):  # A job may have failed because its method or JAX cannot be imported.
+            # A job may have failed because its method or JAX cannot be imported.
+            with suppress(Exception) if isinstance(event, Failed) else nullcontext():
                 cost |= job.hardware()
             yield replace(event, cost=cost, checkpoints=tuple(checkpoints.names))
             if not isinstance(event, Rung):

@@ -46,8 +46,9 @@ def quick_jit(
             return jax.jit(function, compiler_options=dict(compiler_options), **options)
 
         def jitted(backend: str, *args: Any) -> Any:
-            chosen = {"cpu": CPU_OPTIONS, "gpu": GPU_OPTIONS | gpu_options(*args)}.get(backend, {})
-            return with_options(*chosen.items())
+            if backend == "gpu":
+                return with_options(*(GPU_OPTIONS | gpu_options(*args)).items())
+            return with_options(*CPU_OPTIONS.items()) if backend == "cpu" else with_options()
 
         @wraps(function)
         def call(*args: Any) -> Any:
