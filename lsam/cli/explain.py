@@ -46,7 +46,9 @@ def _overall(data: NewData, args: argparse.Namespace) -> list[Section]:
         "others can stand in for costs little alone; --panel hides several at once. Training learns lower "
         "drop probabilities for the features that it relies on."
     )
-    about_panels = " ".join(f"{panel.name}: {', '.join(panel.features)}." for panel in result.panels)
+    about_panels = " ".join(
+        f"{panel.name}: {', '.join(panel.features)}." for panel in result.panels if panel.name in panels
+    )
 
     def row(hidden: Reliance) -> tuple[str, ...]:
         value, low, high = hidden.increase

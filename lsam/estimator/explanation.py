@@ -22,6 +22,7 @@ from lsam.table import Table
 
 WORK_CELLS = 20_000_000  # Roughly how many cells an explanation may put through the model.
 FEWEST_ROWS, MOST_ROWS = 256, 4096
+MAX_ALONE = 500  # Hiding a feature costs a pass over all, so past this many the rest are hidden together.
 ONE_ROW_EFFORT = 16
 
 
@@ -42,7 +43,7 @@ class Importance(ShownAsTables):
     n_rows: int  # Of the sample that was used.
     loss: float  # With nothing hidden.
     features: list[Reliance]  # The costliest first.
-    panels: list[Reliance]
+    panels: list[Reliance]  # In a very wide table, the features that are not listed are one more.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,11 +83,12 @@ def table_importance(
     on_progress: Callable[[float], Any] = lambda share: None,
 ) -> Importance:
     schema, ensemble, names = predictor.schema, predictor.ensemble, predictor.schema.features
-    sets = [(name, [at]) for at, name in enumerate(names)]
+    missing, drop = table.missing_shares(0), ensemble.drop_probabilities(len(names))
+    singles, rest = _likeliest_to_matter(predictor, drop)
+    sets = [(names[at], [at]) for at in singles] + [(f"the other {len(rest):,} features", rest)] * bool(rest)
     sets += [
         (name, list(panel_columns(schema, name, columns))) for name, columns in named_panels(panels).items()
     ]
-    missing, drop = table.missing_shares(0), ensemble.drop_probabilities(len(names))
     affordable = int(np.clip(WORK_CELLS // (len(sets) * len(names)), FEWEST_ROWS, MOST_ROWS))
     table = table.balanced_sample(max_rows or affordable)
 
@@ -121,11 +123,18 @@ def table_importance(
         )
         for (name, at), value, measured in zip(sets, estimates, estimates[len(sets) :], strict=False)
     ]
-    alone, together = found[: len(names)], found[len(names) :]
+    alone, together = found[: len(singles)], found[len(singles) :]
     for part in (alone, together):
         part.sort(key=lambda reliance: -reliance.increase.value)
     loss = float(np.average(losses, weights=table.row_weights))
     return Importance(n_rows=len(table), loss=loss, features=alone, panels=together)
+
+
+def _likeliest_to_matter(predictor: Predictor, drop: np.ndarray) -> list[list[int]]:
+    """The features to hide one by one, and the rest: by their dropout or by their values' evidence."""
+    evidence = predictor.values.importances[: len(drop)] if predictor.values else -drop
+    ranks = np.minimum(drop.argsort().argsort(), (-evidence).argsort().argsort())
+    return [sorted(part.tolist()) for part in np.split(ranks.argsort(), [MAX_ALONE])]
 
 
 def explain_row(

@@ -26,8 +26,9 @@ from lsam.model.network import (
     Tree,
     register_network,
 )
+from lsam.model.relevance import find_relevance
 from lsam.model.shapes import pad, round_up
-from lsam.model.supervised import find_cuts, gap_evidence
+from lsam.model.supervised import find_cuts, gap_evidence, sample_rows
 from lsam.table import Table
 
 if TYPE_CHECKING:
@@ -45,6 +46,8 @@ D_MODEL = 32
 MAX_KERNEL_SIZE = 2_600_000  # For memory, `d_model` is halved until the embedding has no more parameters.
 FAST_RATE = 0.01  # For the queries and the drop logits.
 LONG_FIT_ROWS = 10_000  # Past this, the network is wider, and padding would cost more than a compile.
+WIDE_FEATURES, RELEVANCE_CELLS = 256, 4_000_000  # Past so many, features are weighted by their relevance.
+FEWEST_RELEVANT = 16  # The gain is never that of a narrower table than this.
 GPU_BLOCK_CELLS, MAX_BLOCK_CELLS = 2**18, 2**19
 NUMBERS: tuple[str, ...] = ("attention", "normalisation", "drop_prior", "reconstruction", "sparsity")
 NUMBERS += ("extra_gaps", "thinning", "gap_skew")
@@ -117,12 +120,17 @@ class PoolingConfig(dropout.DropoutConfig):
         return constants | fit_basis(table, network.n_features, self.ramp_height, self.ramp_overlap)
 
     def member_constants(self, constants: Tree, table: Table, rows: np.ndarray) -> Tree:
-        """Flags that clearly tell of the outcome get a larger gain, or the values would learn to stand in."""
+        # Flags that clearly tell of the outcome get a larger gain, or the values would learn to stand in.
         gains = np.clip(gap_evidence(table, rows) / EVIDENCE_PER_GAIN, *FLAG_GAINS).astype(np.float32)
         gains = pad(gains, len(constants["has_gaps"]))
         # A row that lacks only such a feature cannot show why, so the model must not stake all on its gap.
         lone_gaps = LONE_GAPS * np.clip(gains - FLAG_GAINS[1] + 1, 0, 1) * (self.extra_gaps > 0)
         constants = constants | {"flag_gain": gains, "lone_gaps": lone_gaps.astype(np.float32)}
+        if table.n_features > WIDE_FEATURES:
+            relevance = find_relevance(sample_rows(table, rows, RELEVANCE_CELLS))
+            gain = self.gain / max((relevance**2).sum(), FEWEST_RELEVANT) ** 0.5
+            constants["relevance"] = pad(relevance, len(gains)).astype(np.float32)[:, None]
+            constants["gain"] = np.full((1, 1), gain, np.float32)
         if not (self.cuts and self.ramp_height) or all(table.n_levels):
             return constants
         return with_steps(constants, table.typical, find_cuts(table, rows))
@@ -185,7 +193,8 @@ class Pooling(Network):
         decoder = encoder.param("decoder", (self.n_features, len(hidden)), "embedding")
         errors = (nn.ops.matmul(decoder, hidden) - basis[:, 0]) ** 2
         errors *= xp.where(observed, nn.ops.stop_gradient(1 - kept), 0)
-        penalty = constants["reconstruction"] * 5 * errors.mean(axis=1).sum() / constants["is_feature"].sum()
+        shares = constants.get("relevance", constants["is_feature"][:, None]) ** 2
+        penalty = constants["reconstruction"] * 5 * (errors * shares).mean(axis=1).sum() / shares.sum()
         scale = encoder.param("scale", (self.n_features, N_SLOTS), "scale", mean=1)
         penalty += constants["sparsity"] * xp.abs(scale).sum()
         penalty += PRIOR_STRENGTH * dropout.cross_entropy(nn, constants["drop_prior"], drop_logits).sum()
@@ -222,7 +231,10 @@ class Pooling(Network):
         scores = ops.sum_slots(constants["attention"] * scale * nn.param("query", slots, "query"), basis)
         # Another comes from which values the row has, so that a feature can stand in for one that is gone.
         context = nn.param("context", (CONTEXT_RANK, n_features), "query", n_features**-0.5)
-        context = ops.matmul(context, kept - USUAL_KEEP * constants["is_feature"][:, None])
+        unusual = kept - USUAL_KEEP * constants["is_feature"][:, None]
+        if "relevance" in constants:
+            kept, gaps, unusual = (array * constants["relevance"] for array in (kept, gaps, unusual))
+        context = ops.matmul(context, unusual)
         context_keys = nn.param("context_keys", (n_features, CONTEXT_RANK), "query")
         scores = scores + ops.matmul(CONTEXT_GAIN * context_keys, context)
         weights = kept * ops.softplus(scores + (nn.param("score", (n_features, 1), "query") + UNIT_WEIGHT))

@@ -15,7 +15,7 @@ def find_cuts(table: Table, rows: np.ndarray) -> dict[int, list[float]]:
     """By feature, the values at which a small tree on the sorted `rows` splits sharply; the best first."""
     from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-    train = _sample(table, rows, MAX_CELLS)
+    train = sample_rows(table, rows, MAX_CELLS)
     task = fit_task(train)
     model = DecisionTreeClassifier(criterion="entropy") if task.has_classes else DecisionTreeRegressor()
     model.set_params(max_leaf_nodes=MAX_LEAVES, min_impurity_decrease=MIN_GAIN / len(train), random_state=0)
@@ -36,7 +36,7 @@ def find_cuts(table: Table, rows: np.ndarray) -> dict[int, list[float]]:
 
 def gap_evidence(table: Table, rows: np.ndarray) -> Float[np.ndarray, " feature"]:
     """By how many standard errors each feature's gaps go with the outcome, in the sorted `rows`."""
-    train = _sample(table, rows, 5 * MAX_CELLS)
+    train = sample_rows(table, rows, 5 * MAX_CELLS)
     task = fit_task(train)
     residuals = task.output_gradients(np.zeros((len(train), len(task.base))), train.y)
     gaps = train.observed - train.observed.mean(axis=0)
@@ -44,6 +44,7 @@ def gap_evidence(table: Table, rows: np.ndarray) -> Float[np.ndarray, " feature"
     return (np.abs(gaps.T @ residuals) / np.maximum(errors, 1e-6)).max(axis=1)
 
 
-def _sample(table: Table, rows: np.ndarray, n_cells: int) -> Table:
+def sample_rows(table: Table, rows: np.ndarray, n_cells: int) -> Table:
+    """Some of the sorted `rows`, with about this many cells between them."""
     n_rows = min(max(n_cells // table.n_features, MIN_ROWS), len(rows))
     return table.take(np.sort(np.random.default_rng(len(rows)).choice(rows, n_rows, replace=False)))

@@ -1,14 +1,21 @@
 """Tables on which a careless fit is wrong without a sign of it."""
 
+from dataclasses import replace
+
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
+from lightgbm import LGBMClassifier
+from samples import make_table
 from sklearn.metrics import log_loss, roc_auc_score
 
 import lsam
+from lsam.estimator import explanation
 from lsam.estimator.explanation import explain_row, importance
 from lsam.methods.protocol import Context
 from lsam.methods.registry import get_method
+from lsam.model.relevance import find_relevance
 from lsam.table import Table
 
 
@@ -67,3 +74,38 @@ def test_a_time_carries_its_cycles_and_stays_one_column(tmp_path):
     assert [feature.name for feature in importance(model, X, y).features] == ["at", "x"]
     assert list(explain_row(model, X).contributions) == ["at", "x"]
     assert model.adapt(X.assign(at=X["at"].mask(X["x"] < 0.5))).adapted_features_ == ["at"]
+
+
+def test_three_features_are_found_among_hundreds_and_the_model_explains_and_exports(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(1500, 300))).add_prefix("x")
+    y = 2 * X["x5"] + 3 * X["x5"] * X["x100"] + 3 * (X["x200"].abs() - 0.8) + rng.logistic(size=1500) > 0
+    X = X.mask(rng.random(X.shape) < 0.05)
+    model = lsam.LSAMClassifier(settings=[{}], n_folds=4).fit(X[:1000], y[:1000])
+    trees = LGBMClassifier(learning_rate=0.05, n_estimators=60, max_bin=31, verbose=-1).fit(
+        X[:1000], y[:1000]
+    )
+    X, y, probabilities = X[1000:], y[1000:], model.predict_proba(X[1000:])
+    assert log_loss(y, probabilities) < log_loss(y, trees.predict_proba(X))
+
+    monkeypatch.setattr(explanation, "MAX_ALONE", 20)
+    found = importance(model, X, y)
+    assert {feature.name for feature in found.features[:3]} == {"x5", "x100", "x200"}
+    assert (len(found.features), len(found.panels[0].features)) == (20, 280)
+    assert found.panels[0].increase.value < found.features[0].increase.value
+
+    model.export(tmp_path / "model.onnx")
+    exported = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(
+        None, {c: X[c].to_numpy() for c in X}
+    )
+    np.testing.assert_allclose(exported[0], probabilities, atol=1e-4)
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_features_of_noise_are_not_relevant_and_many_weak_ones_are(n_classes):
+    table = make_table(1000, n_features=400)
+    rng = np.random.default_rng(1)
+    noise = replace(table, labels=rng.integers(n_classes, size=1000), n_classes=n_classes)
+    shifts = 0.2 * rng.normal(size=(n_classes, 400)) * (np.array(table.n_levels) == 0)
+    weak = replace(noise, values=(table.values + shifts[noise.y]).astype("f") * table.observed)
+    assert find_relevance(noise).mean() < 0.1 and find_relevance(weak).mean() > 0.7
