@@ -29,7 +29,19 @@ from lsam.methods.imputers import IMPUTERS
 BIN, STEPS = Path(sys.executable).parent, str(Path(__file__).resolve().with_name("width_steps.py"))
 GRID = 'datasets = ["table.csv"]\nmissingness = ["none", "mnar"]\nfolds = 2\ntrials = 0\n'
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "PJRT_NPROC", "OPENBLAS_NUM_THREADS"), "1")
+ON_RAY = ("tune", "grid", "fit on two workers")
 WRITTEN_SLOWLY = ("500", "10f", "100f")  # The tables that are also made as workbooks and ARFF.
+USES = {  # Of a fitted model: each one's command. The dearest per row get the 100 rows of few.csv.
+    "predict": "predict model new.csv",
+    "sets": "predict model new.csv --coverage 0.9",
+    "measurement gains": "predict model new.csv --next 1",
+    "contributions": "predict model few.csv --reasons 2",
+    "adapt": "adapt model new.csv --out OUT",
+    "evaluate": "evaluate model new.csv",
+    "explain": "explain model new.csv",
+    "explain row": "explain model new.csv --row 1",
+    "export": "export model --out OUT",
+}
 
 
 class Case(NamedTuple):
@@ -66,10 +78,11 @@ def cases() -> Iterator[Case]:
                 for name in names
             )
         yield Case("fit", "python", table, ["fit"], ["fit_floor"])
-        for use in ("predict", "evaluate", "explain", "explain row", "save and load"):
+        for use in (*USES, "predict in ONNX", "save and load"):
             yield Case(use, "python", table, ["use", use], ["use_floor", use])
-        yield from _commands("command", table) if by_rows else ()
+        yield from _commands("command", table) if by_rows or table == "1000f" else ()
     for table in STUDIES:
+        yield Case("load_study", "python", table, ["load_study"], ["study_floor", "status"])
         yield from (Case(c, "command", table, [c, "study"], ["study_floor", c]) for c in ("status", "report"))
     for interface in ("command", "job"):
         for table in ("500", "10f"):
@@ -78,15 +91,17 @@ def cases() -> Iterator[Case]:
             yield Case(
                 "grid", interface, table, ["grid", "study.toml", "--out", "OUT"], ["search_floor", "grid"]
             )
+        for table in ("500", "500k"):
+            workers = ["fit", "table.csv", "--out", "OUT", "--workers", "2"]
+            yield Case("fit on two workers", interface, table, workers, ["fit"])
     yield from _commands("job", "500")
     yield from (Case(c, "job", "5000c", [c, "study"], ["study_floor", c]) for c in ("status", "report"))
 
 
 def _commands(interface: str, table: str) -> Iterator[Case]:
     yield Case("fit", interface, table, ["fit", "table.csv", "--out", "OUT"], ["fit_floor"])
-    for use in ("predict", "evaluate", "explain", "explain row"):
-        command = [use.split()[0], "model", "new.csv", *["--row", "1"] * use.endswith("row")]
-        yield Case(use, interface, table, command, ["use_floor", use])
+    for use, command in USES.items():
+        yield Case(use, interface, table, command.split(), ["use_floor", use])
 
 
 def prepare(case: Case, folder: Path) -> None:
@@ -100,6 +115,7 @@ def prepare(case: Case, folder: Path) -> None:
         "table.parquet",
         "table.csv",
         "new.csv",
+        "few.csv",
         *[f"table.{case.ours[-1]}"] * (case.ours[0] == "read"),
     ):
         if not (folder / name).exists():
@@ -180,7 +196,7 @@ def run(case: Case, folder: Path, cluster: tuple[str, int] | None, floors: dict)
             [*submit, script.replace("OUT", "SCRATCH/out")], folder, on_ray=True, cluster=cluster[1]
         )
     elif case.interface == "command":
-        ours = measure([str(BIN / "lsam"), *case.ours], folder, on_ray=case.feature in ("tune", "grid"))
+        ours = measure([str(BIN / "lsam"), *case.ours], folder, on_ray=case.feature in ON_RAY)
     else:
         ours = measure([sys.executable, STEPS, *case.ours], folder)
     if (key := (case.table, *case.floor)) not in floors:
@@ -216,6 +232,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=["*"], help="patterns of FEATURE/INTERFACE/TABLE")
     parser.add_argument("--out", type=Path, default=Path("runs/width.jsonl"))
     parser.add_argument("--tables", type=Path, default=Path("runs/width"), help="where the tables are kept")
+    parser.add_argument("--csv", type=Path, help="also write all figures here")
     args, floors = parser.parse_args(), {}
     args.out.parent.mkdir(parents=True, exist_ok=True)
     lines = args.out.read_text().splitlines() if args.out.exists() else []
@@ -232,7 +249,9 @@ def main() -> None:
             print(
                 f"{case.name}: {row['seconds']:.3g} s, floor {row['floor']:.3g}", file=sys.stderr, flush=True
             )
-    summarise(pd.DataFrame([done[case.name] for case in wanted]))
+    summarise(results := pd.DataFrame([done[case.name] for case in wanted]))
+    if args.csv:
+        results.to_csv(args.csv, index=False, float_format="%.3g")
 
 
 if __name__ == "__main__":

@@ -137,17 +137,42 @@ def fit_floor() -> Work:
 def use(what: str) -> Work:
     """The model that `fit` left."""
     from lsam import load
+    from lsam.estimator import estimators  # noqa: F401  # A loaded model would import it on first use.
     from lsam.estimator.evaluation import evaluate
     from lsam.estimator.explanation import explain_row, importance
 
     model, (X, y) = load("model"), _frame("new.csv")
+    if what == "predict in ONNX":
+        return _onnx(model, X)
     return {
         "predict": lambda: model.predict_proba(X),
+        "sets": lambda: model.predict_set(X),
+        "measurement gains": lambda: model.measurement_gains(X),
+        "contributions": lambda: model.contributions(X[:100]),
+        "adapt": lambda: model.adapt(X),
+        "export": lambda: model.export(Path(mkdtemp(), "model.onnx")),
         "evaluate": lambda: evaluate(model, X, y),
         "explain": lambda: importance(model, X, y),
         "explain row": lambda: explain_row(model, X, 0),
         "save and load": lambda: (model.save(path := mkdtemp()), load(path)),
     }[what]
+
+
+def _onnx(model: Any, X: Any) -> Work:
+    """All rows through the exported file, in blocks of 256."""
+    import onnxruntime
+
+    model.export(path := Path(mkdtemp(), "model.onnx"))
+    (options := onnxruntime.SessionOptions()).intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options)
+    columns = {
+        entry.name: X[entry.name].to_numpy(object if "string" in entry.type else float)
+        for entry in session.get_inputs()
+    }
+    return lambda: [
+        session.run(None, {name: cells[start : start + 256] for name, cells in columns.items()})
+        for start in range(0, len(X), 256)
+    ]
 
 
 def use_floor(what: str) -> Work:
@@ -169,7 +194,12 @@ def use_floor(what: str) -> Work:
         ]
 
     return {
-        "predict": lambda: model.predict_proba(X),
+        **dict.fromkeys(
+            ("predict", "predict in ONNX", "sets", "measurement gains"), lambda: model.predict_proba(X)
+        ),
+        "contributions": lambda: model.predict(X[:100], pred_contrib=True),
+        "adapt": lambda: X.isna().mean(),
+        "export": model.booster_.model_to_string,
         "evaluate": evaluate,
         "explain": lambda: [model.predict_proba(some.assign(**{c: some[c].array[::-1]})) for c in some],
         "explain row": lambda: model.predict(X[:1], pred_contrib=True),
@@ -198,6 +228,13 @@ def search_floor(command: str) -> Work:
         )
 
     return work
+
+
+def load_study() -> Work:
+    from lsam import load_study
+
+    import_module("pandas")
+    return lambda: load_study("study")
 
 
 def study_floor(command: str) -> Work:

@@ -53,8 +53,8 @@ def make_frame(shape: Shape, seed: int) -> pd.DataFrame:
 
 
 def write_table(shape: Shape, path: Path) -> None:
-    """`new.csv` holds other rows than `table.*`."""
-    frame = make_frame(shape, 2 if path.stem == "new" else 1)
+    """`new.csv` holds other rows than `table.*`, and `few.csv` the first 100 of them."""
+    frame = make_frame(shape, 1 if path.stem == "table" else 2)[: 100 if path.stem == "few" else None]
     if path.suffix == ".arff":
         kinds = [(name, "REAL" if name[0] == "x" else sorted(set(frame[name]))) for name in frame]
         rows = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
