@@ -1,5 +1,6 @@
 """The README's examples run, on a smaller copy of the table that it suggests."""
 
+import inspect
 import re
 import shlex
 from pathlib import Path
@@ -64,3 +65,28 @@ def test_the_tutorial_buys_most_of_the_accuracy_for_a_fraction_of_the_cost():
     exec("".join(blocks("docs/tutorial.md", "python")), names := {})
     assert names["spent"].max() <= 6 and names["spent"].mean() < 4
     assert names["model"].score(names["measured"], names["y_test"]) > 0.93
+
+
+def test_the_reference_has_every_public_method_with_its_signature():
+    text = (ROOT / "docs" / "api.md").read_text()
+    exec(blocks("docs/api.md", "python3")[0], names := {})
+    functions = [found for found in names.values() if inspect.isfunction(found)]
+    for estimator in (names["LSAMClassifier"], names["LSAMRegressor"]):
+        assert all(f"| `{name}` |" in text for name in estimator().get_params())
+        methods = dict(inspect.getmembers(estimator, inspect.isfunction))
+        functions += [found for name, found in methods.items() if not re.match("_|set_", name)]
+    for function in (found for found in functions if found.__module__.startswith(("lsam", "ray_jobs"))):
+        parameters = inspect.signature(function).parameters.values()
+        bare = [part.replace(annotation=part.empty) for part in parameters if part.name != "self"]
+        assert f"`{function.__name__}{inspect.Signature(bare)}`" in text
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.+)", page.read_text(), re.M)
+        return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, path, anchor)
