@@ -5,7 +5,7 @@ OUT ?= runs/$(STUDY)
 EXTRAS_gpu := cuda,dev
 EXTRAS_peers := peers
 
-.PHONY: install demo paper test test-slow lint constraints gpu-compile gpu-check
+.PHONY: install demo paper paper-page test test-slow lint constraints gpu-compile gpu-check
 
 install: .venv/installed
 
@@ -26,6 +26,9 @@ paper: install
 	$(BIN)/lsam spiral --out $(OUT)
 	$(BIN)/lsam grid cluster/studies/$(STUDY).toml --out $(OUT) $(GRID)
 	$(BIN)/lsam report $(OUT) $(REPORT)
+
+paper-page: install
+	$(BIN)/python benchmarks/paper_page.py
 
 # CUDA's libraries take 5 GB, and PyTorch's clash with JAX's, so each has an environment of its own.
 .venv-%/installed: .venv/installed

@@ -1,6 +1,4 @@
-"""Prediction from a saved model beside LightGBM's, on one thread: in a new process, in bulk, and through
-ONNX.
-"""
+"""Prediction beside LightGBM's, on one thread: in a new process, in bulk, and through ONNX."""
 
 import argparse
 import logging

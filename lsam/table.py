@@ -80,8 +80,7 @@ class Table:
         return replace(self, weights=(weights / weights.mean()).astype(np.float32))
 
     def oversampled(self, seed: int) -> Self:
-        """With random copies of rows until all classes are as common as the commonest, as the paper's runs
-        had.
+        """With random copies of rows until all classes are equally common, as in the paper's runs.
 
         Groups are dropped, so that copies fall on both sides of a later split, as they did there.
         """

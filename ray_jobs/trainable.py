@@ -20,8 +20,7 @@ OWN_KEYS = ("shards", "seed", "n_folds")
 
 
 class LSAMTrainable(tune.Trainable):
-    """Each iteration trains to the next validation check, and reports `validation_loss`, `step` and
-    `progress`.
+    """An iteration trains to the next check, and reports `validation_loss`, `step` and `progress`.
 
     The config holds `shards`, the folder or address that `write_training_shards` filled, and optionally
     `seed`, `n_folds` and `preset`. Every other key is a setting of the model.

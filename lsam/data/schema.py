@@ -96,9 +96,7 @@ class Schema:
         )
 
     def known(self, X: Any, table: Table) -> np.ndarray:
-        """Row x column: whether a cell of X, which `table` encodes, holds a value, even one that is never
-        used.
-        """
+        """Row x column: whether X, which `table` encodes, has a value there, even one that is not used."""
         known, frame = table.observed[:, : len(self.used)].copy(), Frame(X)
         for index, (column, position) in enumerate(zip(self.used, self.positions(frame), strict=True)):
             if position is not None and (column.levels or column.missing_rate == 1):

@@ -42,9 +42,7 @@ def decisions(risks: np.ndarray, events: np.ndarray, weights: np.ndarray) -> lis
 
 
 def calibration_line(predicted: np.ndarray, observed: np.ndarray, table: Table) -> tuple[Estimate, Estimate]:
-    """The slope of the outcome on the prediction, and the intercept at a slope of 1; on log-odds for an
-    event.
-    """
+    """The outcome's slope on the prediction, and the intercept at slope 1. An event's are on log-odds."""
     if observed.dtype == bool:
         risks = predicted.clip(1e-9, 1 - 1e-9)
         predicted = np.log(risks / (1 - risks))
@@ -54,9 +52,7 @@ def calibration_line(predicted: np.ndarray, observed: np.ndarray, table: Table) 
 
 
 def _regress(design: np.ndarray, offset: np.ndarray, observed: np.ndarray, table: Table) -> Estimate:
-    """The first coefficient of a logistic or linear regression, with a group-robust interval; NaN if it has
-    none.
-    """
+    """A logistic or linear regression's first coefficient, with a group-robust interval, or NaN."""
     coefficients, weights, groups = (
         np.zeros(design.shape[1]),
         table.row_weights.astype(float),

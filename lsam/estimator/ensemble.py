@@ -54,9 +54,7 @@ class Ensemble:
         return np.concatenate(list(blocks))[: len(table)]
 
     def forward(self, values: Any, observed: Any, reads_gaps: Any, *, scope: type[Scope] = Scope) -> Any:
-        """Predictions for one block of rows, from arrays of row x feature that are NumPy's or are being
-        traced.
-        """
+        """Predictions for one block of rows. The arrays, of row x feature, are NumPy's or being traced."""
         outputs = [part.run("outputs", values, observed, reads_gaps, scope=scope) for part in self.parts]
         return self._calibrated(outputs, observed, reads_gaps)
 

@@ -15,13 +15,9 @@ MAX_CACHE_BYTES = 2**30
 MAX_LOADED_PROGRAMS = 32
 # Less of LLVM's work takes a quarter off the compile, and leaves the speed as it is.
 CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
-GPU_OPTIONS = {
-    # Products go to cuBLAS: XLA's own take three times as long to compile, and ours are too small to gain.
-    "xla_gpu_enable_triton_gemm": False,
-    "xla_gpu_autotune_level": 0,
-    # No kernel of ours fills a card, so those that do not depend on each other run side by side.
-    "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
-}
+# Products go to cuBLAS, untuned: on an H100 that takes three quarters off the compile, and adds a fifth to a
+# step. Most fits are over before they would gain from XLA's own products.
+GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0}
 UNREADABLE = "Error reading persistent compilation cache entry for "  # JAX's warning.
 
 _loaded: set[Hashable] = set()

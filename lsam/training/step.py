@@ -174,7 +174,7 @@ def _layout(program: Program, params: Tree) -> tuple[Callable[[Tree], Any], Call
 
 
 def _gpu_options(program: Program, *_: Any) -> dict[str, Any]:
-    """In float32, the kernels that cuBLAS picks untried make a step of the paper's network twice as long."""
+    """In float32, the kernels that cuBLAS picks untried make the paper's step nearly twice as long."""
     return {"xla_gpu_autotune_level": 4} if program.dtype == "float32" else {}
 
 
