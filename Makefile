@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 STUDY ?= paper
 OUT ?= runs/$(STUDY)
@@ -10,7 +10,6 @@ EXTRAS_peers := peers
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "lsam needs Python 3.11 or later: make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt uv
 	@# Uncompiled bytecode would add seconds to the start of every Ray worker.
@@ -55,5 +54,5 @@ test-slow: install
 	$(BIN)/pytest -m slow
 
 constraints: install
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --extra cuda --no-header --no-annotate \
+	$(BIN)/uv pip compile --quiet --universal --upgrade --extra dev --extra cuda --no-header --no-annotate \
 		--output-file constraints.txt pyproject.toml

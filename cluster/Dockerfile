@@ -3,7 +3,7 @@
 #
 # JAX's wheels bring their own CUDA libraries, so the base is Ray's CPU image and a node needs only a driver.
 # Before changing Python, check that the JAX that constraints.txt pins for it has a CUDA 13 plugin.
-FROM rayproject/ray:2.61.0-py311-cpu
+FROM rayproject/ray:2.61.0-py314-cpu
 
 USER root
 # LightGBM's wheel needs the system's OpenMP.

@@ -1,5 +1,4 @@
 import os
-from importlib.metadata import version
 from pathlib import Path
 
 # Tests need no GPU, though `make gpu-check` gives some one. They keep their programs out of the user's cache.
@@ -8,6 +7,4 @@ os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parent.parent / ".pytest_cache
 # Two test processes share two cores, where more threads would only wait for each other.
 os.environ |= dict.fromkeys(("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  # Or the other process would starve Ray's workers.
-if version("jax").startswith("0.10."):  # Its older code generator compiles in half the time.
-    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
