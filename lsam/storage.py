@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
@@ -22,7 +22,6 @@ from pyarrow import fs
 from lsam.errors import DamagedError, InputError, StorageError
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
-T = TypeVar("T")
 PATIENCE_SECONDS = 600.0
 BUFFER_BYTES = 2**23
 CREDENTIALS = r"://[^/@]*:[^@]*@|[?&]sig="  # A password, which may hold slashes, or a signature.
@@ -205,7 +204,7 @@ class Store:
     def _path(self, name: str) -> str:
         return f"{self.root.rstrip('/')}/{name}".rstrip("/")
 
-    def _try(self, verb: str, attempt: Callable[[], T]) -> T:
+    def _try[T](self, verb: str, attempt: Callable[[], T]) -> T:
         deadline, pause = time.monotonic() + (0 if self.local else self.patience), 0.5
         while True:
             try:

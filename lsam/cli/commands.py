@@ -4,13 +4,13 @@ import argparse
 import json
 import pkgutil
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 from lsam.cli import options
 from lsam.cli.options import PRESET_HELP, RESUMABLE_HELP, assignment, at_least
 from lsam.config import MAX_MEMBERS, MAX_REPEATS
 
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+type Commands = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
 def add_command(

@@ -51,7 +51,8 @@ class PredictedColumns:
     def _classes(self, table: Table, probabilities: np.ndarray) -> Named:
         merits = probabilities.copy()
         if self.args.threshold:
-            merits[:, self.positive] = np.where(merits[:, self.positive] >= self.args.threshold, 2, -1)
+            is_flagged = merits[:, self.positive] >= self.args.threshold
+            merits[:, self.positive] = np.where(is_flagged, 2, -1)
         yield "prediction", pa.array(self.classes).take(merits.argmax(axis=1))
         # The networks compute in float32, so further digits would be noise.
         by_class = np.ascontiguousarray(probabilities.T, np.float32)

@@ -125,7 +125,8 @@ def _one_hot_runs(values: np.ndarray) -> tuple[list[int], np.ndarray]:
     """Where each run of features that encode one category starts, and weights that tell its levels apart."""
     starts, weights = [], np.random.default_rng(0).uniform(1, 2, values.shape[1:])
     run, n_patterns = np.zeros(len(values)), 0
-    for index, column in enumerate(np.nan_to_num(values.T * weights[:, None], nan=9.0)):
+    weighted = values.T * weights[:, None]
+    for index, column in enumerate(np.nan_to_num(weighted, nan=9.0)):
         n_values, n_joint = len(np.unique(column)), len(np.unique(run + column))
         if n_values <= 2 <= n_patterns and n_joint <= n_patterns + 1:
             run, n_patterns = run + column, n_joint

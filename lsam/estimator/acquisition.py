@@ -128,7 +128,8 @@ def column_gains(gains: np.ndarray, known: np.ndarray, purchases: Sequence[Purch
     """For each cell that is not known, the best of the `purchase_gains` that would bring it."""
     found = np.full(known.shape, np.nan)
     for purchase, gain in zip(purchases, gains.T, strict=True):
-        found[:, purchase.columns] = np.fmax(found[:, purchase.columns], gain[:, None])
+        best = np.fmax(found[:, purchase.columns], gain[:, None])
+        found[:, purchase.columns] = best
     return np.where(known, np.nan, found)
 
 

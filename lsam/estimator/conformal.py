@@ -92,7 +92,10 @@ class Conformal:
         return weights / weights.sum(axis=1, keepdims=True) @ by_band
 
     def _warped(self, outcomes: np.ndarray) -> np.ndarray:
-        return np.log(np.maximum(outcomes + self.offset[0], 1e-300)) if len(self.offset) else outcomes
+        if not len(self.offset):
+            return outcomes
+        shifted = np.maximum(outcomes + self.offset[0], 1e-300)
+        return np.log(shifted)
 
     def _design(
         self, values: ValueModel, table: Table, predictions: np.ndarray

@@ -1,7 +1,7 @@
 """One view of NumPy, pandas, Polars, Arrow and dict input, as Arrow columns or as a few Python rows."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ from lsam.files.cells import CellTypeError, text_of
 from lsam.files.names import check_names
 
 # A column's cells: an Arrow array, or Python objects if there are so few that Arrow would be slower.
-Cells: TypeAlias = pa.Array | Sequence[Any]
+type Cells = pa.Array | Sequence[Any]
 FEW_ROWS = 48
 
 

@@ -105,7 +105,9 @@ def _fill_by_model(name: str, pair: list[Matrix], n_levels: Sequence[int], seed:
     else:
         guesses = _plugged(name, train, test, is_category, seed)
     for cells, guess in zip(pair, guesses, strict=True):
-        cells[:, columns] = np.where(np.isnan(cells[:, columns]), guess, cells[:, columns])
+        given = cells[:, columns]
+        filled = np.where(np.isnan(given), guess, given)
+        cells[:, columns] = filled
 
 
 def _iterative(train: Matrix, test: Matrix, seed: int) -> tuple[Matrix, Matrix]:
@@ -162,8 +164,9 @@ def _forest(train: Matrix, test: Matrix, is_category: Sequence[bool], seed: int)
     def grow(modelled: np.ndarray) -> ImputationKernel:
         # A last row of gaps names the columns to model. It also keeps miceforest, which sizes its row
         # index by a column's last gap, from wrapping round after 256 rows.
+        last_row = np.where(modelled, np.nan, train[0])
         kernel = ImputationKernel(
-            frame(np.vstack([train, np.where(modelled, np.nan, train[0])])),
+            frame(np.vstack([train, last_row])),
             variable_schema={name: names[names != name].tolist() for name in names[modelled]},
             mean_match_strategy="fast",  # Draws a level; matching on log odds fails at a probability of 1.
             initialize_empty=True,  # Random first values would stay the predictors for `test`.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 from filelock import FileLock
@@ -28,7 +28,6 @@ from lsam.study.records import Record, Records
 from lsam.table import Split, Table
 from lsam.tasks import get_task
 
-T = TypeVar("T")
 KEYED = ("table", "seed", "n_folds", "index", "missingness", "gap_rate", "column_share", "corrupt", "imputer")
 
 
@@ -153,7 +152,7 @@ class Folds:
             return table
         return table.oversampled(fold.seed) if fold.balanced == "oversample" else table.balanced()
 
-    def _open(self, name: str, read: Callable[[Path], T]) -> T:
+    def _open[T](self, name: str, read: Callable[[Path], T]) -> T:
         """Read a stored folder, through the cache if it is remote. A damaged copy is fetched again."""
         if self.store.local:
             return read(self.store.local / name)

@@ -55,7 +55,8 @@ class Regression(Task):
 
     def outputs(self, predictions: np.ndarray) -> Outputs:
         if self.growth:
-            return np.log(np.maximum(predictions / self.base[0], 1e-30))[..., None] / self.growth
+            ratios = np.maximum(predictions / self.base[0], 1e-30)
+            return np.log(ratios)[..., None] / self.growth
         return self.targets(predictions)[..., None]
 
     @staticmethod

@@ -47,7 +47,7 @@ def test_decisions_and_the_calibration_line_agree_with_scikit_learn(model):
     assert (at.sensitivity, at.specificity, at.ppv) == pytest.approx(expected)
     assert at.net_benefit == pytest.approx(np.mean(flagged & events) - np.mean(flagged & ~events) / 4)
     odds = risks / (1 - risks)
-    slope = LogisticRegression(C=1e9, tol=1e-9).fit(np.log(odds)[:, None], events).coef_[0, 0]
+    slope = LogisticRegression(alpha=1e-9, tol=1e-9).fit(np.log(odds)[:, None], events).coef_[0, 0]
     assert result.calibration_slope.value == pytest.approx(slope, abs=1e-3)
     shifted = odds * np.exp(result.calibration_intercept.value)
     assert np.mean(shifted / (1 + shifted)) == pytest.approx(events.mean())

@@ -76,6 +76,7 @@ def test_a_time_carries_its_cycles_and_stays_one_column(tmp_path):
     assert model.adapt(X.assign(at=X["at"].mask(X["x"] < 0.5))).adapted_features_ == ["at"]
 
 
+@pytest.mark.slow
 def test_three_features_are_found_among_hundreds_and_the_model_explains_and_exports(tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(1500, 300))).add_prefix("x")

@@ -178,6 +178,7 @@ def test_a_model_tuned_into_s3_predicts_from_there(study, capfd):
     assert main(["fit", table, "--settings", "s3://bucket/tuned", "--out", str(study.with_name("m"))]) == 0
 
 
+@pytest.mark.slow
 def test_lost_workers_and_nodes_a_store_that_is_down_and_a_node_without_jax_cost_nothing(
     cluster, bucket, run, unbroken
 ):
@@ -306,6 +307,7 @@ def test_a_cluster_that_has_had_gpus_never_falls_back_and_the_budget_counts_the_
     assert not status(run.records)["failures"] and not run.records.sizes("cells")
 
 
+@pytest.mark.slow
 def test_a_fit_on_two_nodes_outlives_a_killed_worker_and_equals_one_process(cluster, bucket, study, tmp_path):
     """Three members on two workers share their batches, so their gradients cross between the processes."""
     (settings := tmp_path / "settings.json").write_text(

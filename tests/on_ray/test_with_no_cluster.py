@@ -100,6 +100,7 @@ def test_the_trainable_works_in_a_users_own_tuner(tmp_path):
     subprocess.run(command, env=environment, check=True, timeout=200)
 
 
+@pytest.mark.slow
 def test_run_study_with_no_ray_leaves_the_process_as_it_was_and_raises_for_a_failed_cell(tmp_path):
     study = {
         "datasets": ["sklearn:iris"],

@@ -49,6 +49,7 @@ def test_a_subset_of_the_ensemble_trains_on_whole_rows_only_and_sees_no_other_fe
     assert changed.tolist() == [bool(subset & 4) for subset in range(16)]
 
 
+@pytest.mark.slow
 def test_the_command_gives_the_four_tables_and_more_repeats_reuse_the_first(tmp_path, monkeypatch):
     monkeypatch.setattr(spiral, "EXPERIMENTS", SMALL)
     monkeypatch.setenv("PJRT_NPROC", "1")

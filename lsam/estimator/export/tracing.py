@@ -69,7 +69,7 @@ class Graph:
 
 
 class Traced(np.lib.mixins.NDArrayOperatorsMixin):
-    def __init__(self, graph: Graph, name: str, example: np.ndarray) -> None:
+    def __init__(self, graph: Graph, name: str, example: Any) -> None:
         self.graph, self.name, self.example = graph, name, example
         self.shape, self.ndim, self.dtype = example.shape, example.ndim, example.dtype
 
