@@ -79,7 +79,7 @@ def cases() -> Iterator[Case]:
             )
         yield Case("fit", "python", table, ["fit"], ["fit_floor"])
         for use in (*USES, "predict in ONNX", "save and load"):
-            yield Case(use, "python", table, ["use", use], ["use_floor", use])
+            yield Case(use, "python", table, ["use", use], _floor(use))
         yield from _commands("command", table) if by_rows or table == "1000f" else ()
     for table in STUDIES:
         yield Case("load_study", "python", table, ["load_study"], ["study_floor", "status"])
@@ -98,10 +98,15 @@ def cases() -> Iterator[Case]:
     yield from (Case(c, "job", "5000c", [c, "study"], ["study_floor", c]) for c in ("status", "report"))
 
 
+def _floor(use: str) -> list[str]:
+    """Trees have nothing like some uses, whose floor is then a plain prediction."""
+    return ["use_floor", "predict" if use in ("predict in ONNX", "sets", "measurement gains") else use]
+
+
 def _commands(interface: str, table: str) -> Iterator[Case]:
     yield Case("fit", interface, table, ["fit", "table.csv", "--out", "OUT"], ["fit_floor"])
     for use, command in USES.items():
-        yield Case(use, interface, table, command.split(), ["use_floor", use])
+        yield Case(use, interface, table, command.split(), _floor(use))
 
 
 def prepare(case: Case, folder: Path) -> None:

@@ -194,9 +194,7 @@ def use_floor(what: str) -> Work:
         ]
 
     return {
-        **dict.fromkeys(
-            ("predict", "predict in ONNX", "sets", "measurement gains"), lambda: model.predict_proba(X)
-        ),
+        "predict": lambda: model.predict_proba(X),
         "contributions": lambda: model.predict(X[:100], pred_contrib=True),
         "adapt": lambda: X.isna().mean(),
         "export": model.booster_.model_to_string,
