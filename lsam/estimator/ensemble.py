@@ -1,5 +1,6 @@
 """Trained networks and their blend: predictions for an encoded table."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,7 @@ from jaxtyping import Bool, Float
 from lsam.estimator.calibration import Calibration
 from lsam.estimator.members import Fitted
 from lsam.model.scope import Scope
-from lsam.model.shapes import pad
+from lsam.model.shapes import pad, round_up
 from lsam.table import Table
 from lsam.tasks import Task
 
@@ -58,10 +59,16 @@ class Ensemble:
         outputs = [part.run("outputs", values, observed, reads_gaps, scope=scope) for part in self.parts]
         return self._calibrated(outputs, observed, reads_gaps)
 
-    def predict_subsets(self, table: Table, queries: Iterable[Query]) -> Iterator[np.ndarray]:
-        """For each query in turn, the prediction from each of its subsets."""
+    def predict_subsets(
+        self, table: Table, queries: Iterable[Query], n_subsets: int = SUBSETS_A_ROW
+    ) -> Iterator[np.ndarray]:
+        """For each query in turn, the prediction from each of its subsets.
+
+        Queries are cut into pieces of one size. If each has `n_subsets`, little of a piece is padding.
+        """
         at_once = min(part.network.block_rows(self._compiled.backend, of_subsets=True) for part in self.parts)
-        size, sizes = min(at_once, SUBSETS_A_ROW), deque[int]()
+        n_pieces = math.ceil(n_subsets / SUBSETS_A_ROW)
+        size, sizes = min(at_once, round_up(math.ceil(n_subsets / n_pieces), 16)), deque[int]()
 
         def pieces() -> Iterator[list[np.ndarray]]:
             for row, shown, reads_gaps in queries:

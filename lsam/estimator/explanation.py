@@ -105,7 +105,7 @@ def table_importance(
     )
     by_subset = np.empty((len(shown), len(table)))
     queries = (Query(row, shown, reads_gaps) for row in range(len(table)))
-    for row, predictions in enumerate(ensemble.predict_subsets(table, queries)):
+    for row, predictions in enumerate(ensemble.predict_subsets(table, queries, len(shown))):
         by_subset[:, row] = ensemble.task.row_losses(predictions, np.full(len(shown), table.y[row]))
         on_progress((row + 1) / len(table))
     losses, when_blind = by_subset[-1], np.tile(by_subset[-1], (len(sets), 1))
