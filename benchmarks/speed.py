@@ -1,4 +1,4 @@
-"""Speed beside the obvious peer: the paper's step, and a table that streams from disk."""
+"""Speed beside the obvious peer: the paper's step, a table that streams from disk, and a very wide one."""
 
 import argparse
 import os
@@ -14,7 +14,10 @@ os.environ["PJRT_NPROC"] = "1"  # Before JAX starts.
 import jax
 import numpy as np
 import optax
+import pandas as pd
+import peers
 import plain_paper
+from cases import Case
 
 from lsam.data.shards import read_shards, write_shards
 from lsam.estimator.fitting import make_plans
@@ -103,10 +106,23 @@ def stream(args: argparse.Namespace) -> None:
     )
 
 
+def wide(args: argparse.Namespace) -> None:
+    """2,000 training rows of 2,000 features, three of them useful, beside one LightGBM model."""
+    rng = np.random.default_rng(2)
+    X = pd.DataFrame(rng.standard_normal((5000, 2000), np.float32)).add_prefix("x")
+    y = X["x7"] * 2 + X["x70"].abs() * 2 - X["x700"] + rng.logistic(size=len(X)) > 1.6
+    X = X.mask(rng.random(X.shape) < 0.1)
+    case = Case("wide", X[:2000], y[:2000], X[2000:], y[2000:])
+    for name in ("lsam", "lightgbm"):
+        start = time.process_time()
+        loss = case.log_loss(peers.MODELS[name](case)(case.X_test))
+        print(f"{name}: log-loss {loss:.3f} in {time.process_time() - start:.0f} CPU seconds")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True)
-    for function in (paper, stream):
+    for function in (paper, stream, wide):
         commands.add_parser(function.__name__, help=function.__doc__).set_defaults(run=function)
     commands.choices["stream"].add_argument("--rows", type=int, default=10_000_000)
     arguments = parser.parse_args()

@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 import pandas as pd
+import paper_page
 import pytest
 from clinic import make_clinic
 from samples import setting
@@ -90,3 +91,8 @@ def test_every_link_leads_to_a_file_and_a_heading():
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, path, anchor)
+
+
+def test_the_papers_page_shows_the_stored_results():
+    page = (ROOT / "docs" / "paper.md").read_text()
+    assert "<!-- claims -->" in page and paper_page.rebuild(page)[0] == page
