@@ -4,6 +4,7 @@ Each table stands in the page between two comments that name it. The prose aroun
 """
 
 import argparse
+import fnmatch
 import json
 import re
 from collections.abc import Sequence
@@ -67,7 +68,8 @@ def read(name: str) -> Scores:
 
 def effects(scores: Scores, families: Sequence[str] = ()) -> pd.DataFrame:
     """The planned comparisons, by claim."""
-    table = comparisons(scores, families)
+    present = [glob for glob in families if fnmatch.filter(scores.cells["dataset"], glob)]
+    table = comparisons(scores, present)
     table.index = [
         CLAIMS[gaps, rival == IMPUTED, score == ACCURACY.title] for gaps, rival, score in table.index
     ]
@@ -165,7 +167,7 @@ def plot(columns: dict[str, pd.DataFrame], figure: Figure) -> None:
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log")
     ticks = [
-        tick for tick in (0.25, 0.5, 0.7, 1, 1.4, 2, 4) if axes.get_xlim()[0] <= tick <= axes.get_xlim()[1]
+        tick for tick in (0.1, 0.25, 0.5, 0.7, 1, 1.4, 2, 4) if axes.get_xlim()[0] <= tick <= axes.get_xlim()[1]
     ]
     axes.set_xticks(ticks, map(str, ticks))
     axes.xaxis.set_minor_locator(NullLocator())
