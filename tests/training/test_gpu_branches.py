@@ -9,6 +9,7 @@ from samples import make_table, setting
 
 from lsam.estimator.ensemble import GPU_ROWS, Query
 from lsam.estimator.fitting import fit_ensemble, make_plans
+from lsam.training.compiling import GPU_OPTIONS
 from lsam.training.loop import Trainer
 
 
@@ -56,3 +57,7 @@ def test_a_gpu_updates_the_papers_parameters_as_one_array_to_the_same_result(tab
     on_gpu, on_cpu = (next(Trainer(table, plans, backend=name).run()).members for name in ("gpu", "cpu"))
     for found, expected in zip(jax.tree.leaves(on_gpu), jax.tree.leaves(on_cpu), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_this_jax_knows_the_options_for_a_gpu():
+    assert jax.jit(abs, compiler_options=GPU_OPTIONS)(-1) == 1
