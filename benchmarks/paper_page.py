@@ -167,7 +167,9 @@ def plot(columns: dict[str, pd.DataFrame], figure: Figure) -> None:
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log")
     ticks = [
-        tick for tick in (0.1, 0.25, 0.5, 0.7, 1, 1.4, 2, 4) if axes.get_xlim()[0] <= tick <= axes.get_xlim()[1]
+        tick
+        for tick in (0.1, 0.25, 0.5, 0.7, 1, 1.4, 2, 4)
+        if axes.get_xlim()[0] <= tick <= axes.get_xlim()[1]
     ]
     axes.set_xticks(ticks, map(str, ticks))
     axes.xaxis.set_minor_locator(NullLocator())

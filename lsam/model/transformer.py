@@ -87,11 +87,10 @@ class Transformer(Network):
 
 
 class _Block(NamedTuple):
-    """A layer's matrices, as out x in. The last column of each but `out_value` is a bias, for a 1."""
+    """A layer's matrices, as out x in. The last column of each is a bias, for a 1."""
 
     key_query: Array
     out_value: Array
-    out_bias: Array
     widen: Array
     narrow: Array
 
@@ -125,8 +124,7 @@ def _fold(nn: Scope, layers: list[Tree]) -> list[_Block]:
     out_value = (stacked["o"] @ stacked["v"]).swapaxes(1, 2).reshape(n_layers, d, -1)
     parts = [
         after_norm("query_norm", key_query, 0),
-        (out_value,),
-        (stacked["o_bias"].mT,),
+        (out_value, stacked["o_bias"]),
         after_norm("norm", stacked["widen"], stacked["widen_bias"]),
         (stacked["narrow"], stacked["narrow_bias"]),
     ]
@@ -151,7 +149,7 @@ def _attend(
     memory = memory.reshape(n_rows, -1, d)
     weights = ops.softplus(queries @ memory.mT) * keep[:, None]
     mixed = (weights / (weights.sum(axis=-1, keepdims=True) + 1e-6)) @ memory
-    attended = mixed.reshape(-1, N_HEADS * d) @ block.out_value.T + block.out_bias
+    attended = linear(block.out_value, mixed.reshape(-1, N_HEADS * d))
     return linear(block.narrow, ops.gelu(linear(block.widen, ops.standardise(x + attended))))
 
 
