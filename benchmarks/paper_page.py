@@ -11,13 +11,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from lsam.analysis.page import render_figure
-from lsam.analysis.planned import IMPUTED, comparisons
+from lsam.analysis.planned import IMPUTED, comparisons, estimate_effect
 from lsam.analysis.plots import COLOURS
 from lsam.analysis.ranks import ALPHA
 from lsam.analysis.scores import ACCURACY, NLL, Scores, label
@@ -76,22 +78,27 @@ def effects(scores: Scores, families: Sequence[str] = ()) -> pd.DataFrame:
     return table.reindex(list(CLAIMS.values()))
 
 
-def describe(effect: pd.Series) -> str:
-    if pd.isna(effect["p"]):
+def describe(effect: Any, spec: str = ".2f") -> str:
+    """An effect, its interval, the wins and the unadjusted p."""
+    interval = f" ({effect.low:{spec}} to {effect.high:{spec}})" * pd.notna(effect.low)
+    tally = f"{effect.n_wins:.0f} of {effect.n_tables:.0f}"
+    return f"{effect.estimate:{spec}}{interval}<br>{tally}; p {effect.p:.2g}"
+
+
+def judge(effect: pd.Series) -> str:
+    """A claim's cell in the page: the verdict, and the figures behind it."""
+    if pd.isna(effect.p):
         return "Not run"
-    spec = "+z.3f" if "accurate" in effect.name else ".2f"
-    interval = f" ({effect['low']:{spec}} to {effect['high']:{spec}})" * pd.notna(effect["low"])
-    tally = f"{effect['n_wins']:.0f} of {effect['n_tables']:.0f}"
-    return f"{effect['estimate']:{spec}}{interval}<br>{tally}; p {effect['p']:.2g}, {effect['holm']:.2g}"
-
-
-def verdict(effect: pd.Series) -> str:
-    if pd.isna(effect["p"]):
-        return ""
-    is_for = effect["estimate"] > 0 if "accurate" in effect.name else effect["estimate"] < 1
-    if effect["holm"] < ALPHA:
-        return "**Holds**" if is_for else "**Reversed**"
-    return "Not shown" if effect["p"] >= ALPHA else "Leans for" if is_for else "Leans against"
+    spec, is_for = (
+        ("+z.3f", effect.estimate > 0) if "accurate" in effect.name else (".2f", effect.estimate < 1)
+    )
+    if effect.holm < ALPHA:
+        verdict = "**Holds**" if is_for else "**Reversed**"
+    elif effect.p < ALPHA:
+        verdict = "Leans for" if is_for else "Leans against"
+    else:
+        verdict = "Not shown"
+    return f"{verdict}<br>{describe(effect, spec)}, {effect.holm:.2g}"
 
 
 def markdown(table: pd.DataFrame, corner: str) -> str:
@@ -100,12 +107,7 @@ def markdown(table: pd.DataFrame, corner: str) -> str:
 
 
 def claims(columns: dict[str, pd.DataFrame]) -> str:
-    cells = {
-        title: table.apply(
-            lambda effect: f"{verdict(effect)}<br>{describe(effect)}".removeprefix("<br>"), axis=1
-        )
-        for title, table in columns.items()
-    }
+    cells = {title: table.apply(judge, axis=1) for title, table in columns.items()}
     return markdown(pd.DataFrame(cells), "LSAM, without imputation")
 
 
@@ -143,15 +145,12 @@ def unseen_gaps(scores: Scores) -> str:
     """LSAM without an imputer against each other contender, in a study whose training rows had no gaps."""
     columns = {}
     for condition in scores.conditions:
-        table, cells = scores.table(condition.cells, NLL), {}
-        for rival in table.columns.drop([ours := (scores.methods[0], "none")]):
-            pair = (
-                table[[ours, rival]].set_axis(["ours", "rival"], axis=1).rename_axis("dataset").reset_index()
-            )
-            pair = pair.melt("dataset", var_name="method", value_name="nll")
-            found = comparisons(Scores.of(pair.assign(missingness=condition.name, imputer="none")))
-            cells[label(rival)] = describe(found.iloc[0].rename("")).rpartition(", ")[0]
-        columns[condition.title] = cells
+        logs = np.log(scores.table(condition.cells, NLL))
+        ours = logs.pop((scores.methods[0], "none"))
+        columns[condition.title] = {
+            label(rival): describe(estimate_effect((ours - theirs).dropna().to_numpy(), NLL))
+            for rival, theirs in logs.items()
+        }
     return markdown(pd.DataFrame(columns), "LSAM's NLL over that of")
 
 

@@ -47,7 +47,7 @@ def comparisons(scores: Scores, families: Sequence[str] = ()) -> pd.DataFrame:
     effects = {}
     for condition, rival, metric, differences in _differences(scores):
         if len(by_family := differences.dropna().groupby(family).mean()) >= MIN_TABLES:
-            effects[condition, rival, metric.title] = _effect(by_family.to_numpy(), metric)
+            effects[condition, rival, metric.title] = estimate_effect(by_family.to_numpy(), metric)
     table = pd.DataFrame(effects.values(), pd.Index(list(effects), tupleize_cols=False), Effect._fields)
     ordered = table["p"].sort_values(kind="stable")
     return table.assign(holm=(ordered * np.arange(len(table), 0, -1)).cummax().clip(upper=1))
@@ -91,7 +91,7 @@ def _differences(scores: Scores) -> Iterator[tuple[str, str, Metric, pd.Series]]
                 yield condition.title, IMPUTED, metric, ours - imputed.mean(axis=1, skipna=False)
 
 
-def _effect(differences: np.ndarray, metric: Metric) -> Effect:
+def estimate_effect(differences: np.ndarray, metric: Metric) -> Effect:
     """Hodges and Lehmann's estimate, with the interval and the p of Wilcoxon's signed-rank test."""
     differences, n_tables = differences.round(TIE_DECIMALS), len(differences)
     means = np.sort(np.add.outer(differences, differences)[np.triu_indices(n_tables)] / 2)
