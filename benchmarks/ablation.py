@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 from cases import Case
 from peers import lsam
-from shift import UNCHANGED, changes
-
 from runs import make_parser, run
+from shift import UNCHANGED, changes
 
 # All but the first start from the setting that `settings=[{}]` gives, which lies between the default's two.
 VARIANTS = {

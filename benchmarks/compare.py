@@ -13,9 +13,9 @@ import pandas as pd
 from cases import Case, mean_ratio
 from matplotlib.figure import Figure
 from peers import TITLES
+from runs import get_model, make_parser, run
 
 from lsam.analysis.page import render_figure
-from runs import get_model, make_parser, run
 
 PEERS = {
     "small": ["lsam", "lsam-best", "lightgbm", "lightgbm-bag", "catboost", "realmlp"],

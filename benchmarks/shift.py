@@ -13,9 +13,9 @@ import pandas as pd
 from cases import Case, mean_ratio
 from matplotlib.figure import Figure
 from peers import TITLES, lightgbm_models
+from runs import get_model, make_parser, run
 
 from lsam.analysis.page import render_figure
-from runs import get_model, make_parser, run
 
 MODELS = ["lsam", "lightgbm-bag-gaps", "catboost-gaps", "lightgbm-bag", "catboost"]
 UNCHANGED = "unchanged"
