@@ -291,7 +291,7 @@ class LSAMClassifier(base.ClassifierMixin, _LSAM):
         return self.classes_[best]
 
     def predict_set(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        """Row x class, boolean: sets that hold the true class in this share of rows with such gaps."""
+        """Row x class, boolean: sets that hold each class in this share of its rows with such gaps."""
         table = self._encode(X)
         return self._fitted.sets(table, self._fitted.ensemble.predict(table), coverage)
 

@@ -168,8 +168,10 @@ def _under_gaps(
 
     Copies are a group.
     """
-    sample = slice(None, None, -(-len(rows) // min(CONFORMAL_ROWS, CONFORMAL_CELLS // table.n_features)))
-    taken = replace(table.take(rows := rows[sample]), groups=np.arange(len(rows)))
+    numbered = replace(table.without_features().take(rows), groups=np.arange(len(rows)))
+    chosen = numbered.balanced_sample(min(CONFORMAL_ROWS, CONFORMAL_CELLS // table.n_features))
+    sample = np.asarray(chosen.groups)
+    taken = replace(table.take(rows := rows[sample]), groups=np.arange(len(rows)), weights=chosen.weights)
     tables, predictions = [], []
     for spared, by_setting in outputs:
         observed = taken.observed & spared[rows % N_PATTERNS]

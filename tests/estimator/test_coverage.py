@@ -57,6 +57,16 @@ def test_sets_cover(table):
     assert whole.sum() < lacking.sum() and (model.predict_set(X[N:], 0.7) <= whole).all()
 
 
+def test_sets_cover_a_rare_class_as_often_as_a_common_one(table):
+    X, signal, noise = table
+    y = (signal + noise > 2.2).astype(int)
+    model = lsam.LSAMClassifier().fit(X[:N], y[:N])
+    assert y.mean() < 0.06
+    for lacks_best in (False, True):
+        sets = model.predict_set(new_rows(table, lacks_best))
+        assert all(0.82 < sets[y[N:] == code, code].mean() < 0.96 for code in (0, 1))
+
+
 @pytest.mark.parametrize("coverage", [0, 1, 90, "0.9"])
 def test_a_coverage_that_is_no_share_is_named(table, costs, coverage):
     with pytest.raises(InputError, match="`coverage` must be above 0 and below 1"):
