@@ -6,11 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from lsam.estimator.conformal import SHARED
 from lsam.model.network import Tree
 from lsam.model.pooling import CONTEXT_RANK, Pooling
 from lsam.model.transformer import Transformer
 
 NETWORKS: dict[str, Any] = {"default": Pooling, "paper": Transformer}  # Format 1 names a part's preset.
+
+
+def share_bands(conformal: Tree) -> None:
+    """Before format 4, all classes had the same bands of conformity scores."""
+    conformal["owners"] = np.full(len(conformal["centres"]), SHARED)
 
 
 def read_orbax(weights: bytes, path: Path) -> Tree:

@@ -19,14 +19,14 @@ from lsam.estimator.calibration import Calibration
 from lsam.estimator.conformal import Conformal
 from lsam.estimator.ensemble import Ensemble
 from lsam.estimator.members import Fitted
-from lsam.estimator.migration import from_version_1, read_orbax
+from lsam.estimator.migration import from_version_1, read_orbax, share_bands
 from lsam.estimator.predictor import Predictor
 from lsam.estimator.value_model import ValueModel
 from lsam.model.network import Tree, get_network
 from lsam.storage import local_output, localize
 from lsam.tasks import get_task
 
-FORMAT, VERSION = "lsam-model", 3
+FORMAT, VERSION = "lsam-model", 4
 WEIGHTS = "weights.zip"
 
 
@@ -104,6 +104,8 @@ def _from_saved(saved: dict[str, Any], arrays: Tree) -> Predictor:
     ensemble = Ensemble(tuple(parts), task, calibration, saved["scores"], tuple(saved["blind"]))
     if "values" not in arrays:
         return Predictor(schema, ensemble, saved["roles"], saved["parameters"])
+    if saved["version"] < 4:
+        share_bands(arrays["conformal"])
     values, conformal = ValueModel(**arrays["values"]), Conformal(**arrays["conformal"])
     return Predictor(schema, ensemble, saved["roles"], saved["parameters"], values, conformal)
 

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from samples import QUICK, make_frame
 import lsam
 from lsam import storage
 from lsam.errors import InputError
+from lsam.estimator import conformal, saving
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 
@@ -37,7 +39,7 @@ def test_a_loaded_model_is_the_same_model(model, saved):
 
 def test_a_model_holds_a_version_and_no_training_rows(saved):
     text = (saved / "model.json").read_text()
-    assert json.loads(text)["version"] == 3
+    assert json.loads(text)["version"] == 4
     assert "P000" not in text
     assert sorted(path.name for path in saved.iterdir()) == ["model.json", "weights.zip"]
 
@@ -49,6 +51,21 @@ def test_models_of_format_1_still_open_and_predict_the_same(name):
     model = lsam.load(FIXTURES / f"model-v1-{name}")
     predict = getattr(model, "predict_proba", model.predict)
     np.testing.assert_allclose(predict(expected["rows"]), expected[name], atol=1e-4)
+
+
+def test_a_model_of_format_3_keeps_the_sets_that_its_classes_shared(tmp_path, monkeypatch):
+    X, y = make_frame()
+    with monkeypatch.context() as format_3:
+        format_3.setattr(conformal, "MIN_CLASS_ROWS", np.inf)
+        format_3.setattr(saving, "VERSION", 3)
+        format_3.setattr(
+            saving,
+            "asdict",
+            lambda part: {name: field for name, field in asdict(part).items() if name != "owners"},
+        )
+        model = lsam.LSAMClassifier(settings=[QUICK]).fit(X, y)
+        model.save(tmp_path / "model")
+    np.testing.assert_array_equal(lsam.load(tmp_path / "model").predict_set(X), model.predict_set(X))
 
 
 def test_saving_replaces_a_model_and_nothing_else(model, saved, tmp_path):
@@ -83,7 +100,7 @@ def test_a_truncated_file_is_named(saved, name):
 
 def test_a_later_format_or_no_model_is_refused(saved):
     (saved / "model.json").write_text(
-        (saved / "model.json").read_text().replace('"version": 3', '"version": 4')
+        (saved / "model.json").read_text().replace('"version": 4', '"version": 5')
     )
     with pytest.raises(InputError, match="upgrade lsam"):
         lsam.load(saved)
