@@ -56,10 +56,17 @@ def store(name: str, folder: str) -> None:
         RESULTS / f"{name}.json",
     )
     earlier = [pd.read_csv(scores)] if scores.exists() else []
-    cells = pd.concat([pd.DataFrame(run.columns), *earlier]).drop_duplicates(list(LABELS))
+    cells = (
+        pd.concat([pd.DataFrame(run.columns), *earlier])
+        .drop_duplicates(list(LABELS))
+        .sort_values(list(LABELS))
+    )
     cells.dropna(axis=1, how="all").to_csv(scores, index=False, float_format="%.6g")
     runs = json.loads(about.read_text()) if about.exists() else []
-    if (this := {key: run.outline[key] for key in ("study", "methods", "versions")}) not in runs:
+    this = {key: run.outline[key] for key in ("study", "methods", "versions")}
+    for key in ("missingness", "imputers"):  # The cells name these, so the slices of a study are one run.
+        del this["study"][key]
+    if this not in runs:
         about.write_text(json.dumps([*runs, this], indent=1) + "\n")
 
 
