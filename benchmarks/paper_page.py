@@ -56,11 +56,9 @@ def store(name: str, folder: str) -> None:
         RESULTS / f"{name}.json",
     )
     earlier = [pd.read_csv(scores)] if scores.exists() else []
-    cells = (
-        pd.concat([pd.DataFrame(run.columns), *earlier])
-        .drop_duplicates(list(LABELS))
-        .sort_values(list(LABELS))
-    )
+    cells = pd.concat([pd.DataFrame(run.columns), *earlier]).drop_duplicates(list(LABELS))
+    # A report is about the file's first method, which this makes LSAM.
+    cells = cells.sort_values(list(LABELS), ascending=[name != "method" for name in LABELS])
     cells.dropna(axis=1, how="all").to_csv(scores, index=False, float_format="%.6g")
     runs = json.loads(about.read_text()) if about.exists() else []
     this = {key: run.outline[key] for key in ("study", "methods", "versions")}
