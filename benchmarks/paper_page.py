@@ -4,7 +4,6 @@ Each table stands in the page between two comments that name it. The prose aroun
 """
 
 import argparse
-import fnmatch
 import json
 import re
 from collections.abc import Sequence
@@ -75,8 +74,7 @@ def read(name: str) -> Scores:
 
 def effects(scores: Scores, families: Sequence[str] = ()) -> pd.DataFrame:
     """The planned comparisons, by claim."""
-    present = [glob for glob in families if fnmatch.filter(scores.cells["dataset"], glob)]
-    table = comparisons(scores, present)
+    table = comparisons(scores, families)
     table.index = [
         CLAIMS[gaps, rival == IMPUTED, score == ACCURACY.title] for gaps, rival, score in table.index
     ]
