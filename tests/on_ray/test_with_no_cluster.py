@@ -78,6 +78,7 @@ def test_tune_on_a_private_ray_stays_on_loopback_and_leaves_a_model_and_settings
     assert "Winners of lsam" in (tmp_path / "out" / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_trainable_continues_from_its_checkpoint(tmp_path):
     script = """if True:
         import sys
