@@ -101,7 +101,8 @@ def pool(kernel: Array, basis: Array, weights: Array, dtype: str) -> Float[Array
 
 
 def sum_slots(coefficients: Array, basis: Array) -> Float[Array, "feature row"]:
-    return jnp.einsum("fs,fsr->fr", coefficients, basis)
+    """As a product of matrices, the backward pass would be a slow loop on a CPU."""
+    return (coefficients[:, :, None] * basis).sum(axis=1)
 
 
 def add_term(

@@ -196,14 +196,12 @@ def _train_shard(
     program: Program, members: Member, state: TrainState, batches: Batch, first: Array
 ) -> TrainState:
     """`train_chunk` for one device's members and rows."""
-    if len(members.key) > 1:
-        return jax.vmap(partial(train_member, program), in_axes=(0, 0, 1, None))(
-            members, state, batches, first
-        )
-    # On a CPU, XLA runs a step far slower with an axis of one than with none.
-    member, state = jax.tree.map(lambda array: array[0], (members, state))
-    batches = jax.tree.map(lambda array: array[:, 0], batches)
-    return jax.tree.map(lambda array: array[None], train_member(program, member, state, batches, first))
+    train = partial(train_member, program, first=first)
+    if program.backend != "cpu" and len(members.key) > 1:
+        return jax.vmap(train, in_axes=(0, 0, 1))(members, state, batches)
+    # On a CPU members take turns, which keeps each one's arrays in the cache.
+    by_member = jax.tree.map(lambda array: array.swapaxes(0, 1), batches)
+    return jax.lax.map(lambda one: train(*one), (members, state, by_member))
 
 
 @quick_jit(static_argnames=("network", "mesh"))
