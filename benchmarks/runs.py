@@ -1,15 +1,16 @@
-"""Run models over cases, each model in a process of its own, into a file from which a run resumes."""
+"""Run models over cases, into a file from which a run resumes."""
 
 import argparse
 import json
 import logging
-import multiprocessing
 import os
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import pandas as pd
@@ -39,29 +40,44 @@ def get_model(name: str, device: str) -> Callable[[Case], Predict]:
 def run(
     measure: Measure, models: Sequence[str], args: argparse.Namespace, is_timed: bool = True
 ) -> pd.DataFrame:
-    """The rows that `measure` gives for each model and case. If timed, LSAM has an empty compile cache."""
+    """The rows that `measure` gives for each model and case.
+
+    If timed, each model has a process of its own and an empty compile cache. The models take turns on each
+    case, so that a machine whose speed drifts favours none of them.
+    """
     args.out.parent.mkdir(parents=True, exist_ok=True)
-    for name in models:
-        context = multiprocessing.get_context("spawn")
-        with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1, context) as pool:
-            pool.submit(_run_model, measure, name, args, cache if is_timed else None).result()
-    rows, cases = pd.DataFrame(_read(args.out)), [case.name for case in load_cases(args)]
-    return rows[rows["model"].isin(models) & rows["case"].isin(cases)]
+    done, cases = {(row["model"], row["case"]) for row in _read(args.out)}, []
+    with ExitStack() as stack:
+
+        def start() -> ProcessPoolExecutor:
+            cache = stack.enter_context(tempfile.TemporaryDirectory()) if is_timed else None
+            process = ProcessPoolExecutor(1, get_context("spawn"), _prepare, (args.device, cache))
+            return stack.enter_context(process)
+
+        processes = {name: start() for name in models} if is_timed else dict.fromkeys(models, start())
+        for case in load_cases(args):
+            cases.append(case.name)
+            for name, process in processes.items():
+                if (name, case.name) not in done:
+                    rows = process.submit(_rows, measure, name, case, args.device).result()
+                    with args.out.open("a") as file:
+                        print(*map(json.dumps, rows), sep="\n", file=file)
+    found = pd.DataFrame(_read(args.out))
+    return found[found["model"].isin(models) & found["case"].isin(cases)]
 
 
 def _read(path: Path) -> list[dict]:
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
-def _run_model(measure: Measure, name: str, args: argparse.Namespace, cache: str | None) -> None:
-    os.environ |= {"JAX_PLATFORMS": args.device} | ({"XDG_CACHE_HOME": cache} if cache else {})
-    if args.device == "cpu":
+def _prepare(device: str, cache: str | None) -> None:
+    os.environ |= {"JAX_PLATFORMS": device} | ({"XDG_CACHE_HOME": cache} if cache else {})
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The other models need the card too.
+    if device == "cpu":
         os.environ["PJRT_NPROC"] = "1"
     warnings.simplefilter("ignore")
     logging.getLogger("lsam").setLevel(logging.ERROR)
-    done = {row["case"] for row in _read(args.out) if row["model"] == name}
-    for case in load_cases(args):
-        if case.name not in done:
-            rows = [{"case": case.name, "model": name} | row for row in measure(name, case, args.device)]
-            with args.out.open("a") as file:
-                print(*map(json.dumps, rows), sep="\n", file=file)
+
+
+def _rows(measure: Measure, name: str, case: Case, device: str) -> list[dict]:
+    return [{"case": case.name, "model": name} | row for row in measure(name, case, device)]
