@@ -56,10 +56,11 @@ def plot(table: pd.DataFrame, figure: Figure) -> None:
         point = figures["CPU seconds"], figures["mean ratio"]
         colour = "#2166ac" if model.startswith("lsam") else "#555555"
         axes.plot(*point, "o", color=colour)
-        axes.annotate(TITLES.get(model, model), point, (7, -3), textcoords="offset points", color=colour)
+        axes.annotate(
+            TITLES.get(model, model), point, (0, 7), textcoords="offset points", color=colour, ha="center"
+        )
     axes.set(xlabel="CPU seconds for all tables", ylabel="Test log-loss over LightGBM's")
-    axes.set_xlim(0, 1.2 * table.loc["CPU seconds"].max())
-    axes.margins(y=0.1)
+    axes.margins(0.12)
 
 
 def main() -> None:
