@@ -100,8 +100,8 @@ def test_bfloat16_keeps_the_loss(table):
 
 
 def test_a_run_that_overfits_stops_early_and_keeps_its_best_weights():
-    table = make_table(200)
-    flipped = np.random.default_rng(0).random(200) < 0.2
+    table = make_table(200, gaps=0)  # So that there is much to learn, and then to lose.
+    flipped = np.random.default_rng(0).random(200) < 0.1
     table = replace(table, labels=(table.y ^ flipped).astype(np.int32))
     trainer = Trainer(
         table, make_plans(table, [setting(steps=4000, weight_decay=0, drop_prior=0.02)], seed=0)
