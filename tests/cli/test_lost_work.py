@@ -65,16 +65,10 @@ def test_a_signal_leaves_no_copy_of_the_table(tmp_path_factory, tmp_path, comman
     (tmp_path / "study.toml").write_text('datasets = ["t.csv"]\nmissingness = ["mcar"]')
     words = [table, "--set", "steps=99999"] if command == "fit" else [tmp_path / "study.toml"]
     environment = os.environ | {"TMPDIR": str(scratch), "RAY_TMPDIR": "/tmp"}
-    words = [
-        "env",
-        "--default-signal",
-        *LSAM,
-        command,
-        *words,
-        "--out",
-        tmp_path / "out",
-    ]  # Even under nohup.
-    with subprocess.Popen(words, env=environment, stderr=-1) as process:
+    started = ["env", "--default-signal", *LSAM, command]  # Under nohup, it would ignore SIGHUP.
+    with subprocess.Popen(
+        [*started, *words, "--out", tmp_path / "out"], env=environment, stderr=-1
+    ) as process:
         begun = (scratch, "*/*.arrow") if command == "fit" else (tmp_path, "out/folds/*.json")
         wait_for(process, lambda: list(begun[0].glob(begun[1])))
         process.send_signal(number)
