@@ -57,7 +57,7 @@ def store(name: str, folder: str) -> None:
     earlier = [pd.read_csv(scores)] if scores.exists() else []
     cells = pd.concat([pd.DataFrame(run.columns), *earlier]).drop_duplicates(list(LABELS))
     # A report is about the file's first method, which this makes LSAM.
-    cells = cells.sort_values(list(LABELS), ascending=[name != "method" for name in LABELS])
+    cells = cells.sort_values(list(LABELS)).sort_values("method", ascending=False, kind="stable")
     cells.dropna(axis=1, how="all").to_csv(scores, index=False, float_format="%.6g")
     runs = json.loads(about.read_text()) if about.exists() else []
     this = {key: run.outline[key] for key in ("study", "methods", "versions")}

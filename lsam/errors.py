@@ -15,3 +15,8 @@ class StorageError(InputError):
 
 class DamagedError(InputError):
     """A file that we wrote is no longer whole."""
+
+
+def one_line(error: object) -> str:
+    """The start of another library's message, to quote in one of ours."""
+    return " ".join(str(getattr(error, "strerror", None) or error).split())[:400]

@@ -151,4 +151,7 @@ def resolve_settings(preset: str, settings: Settings = None) -> list[Setting]:
         settings = [{**changes, **(settings or {})} for changes in portfolio]
     if not (isinstance(settings, Sequence) and settings and all(isinstance(s, Mapping) for s in settings)):
         raise InputError(f"`settings` must be a dict or a list of dicts, not {settings!r}.")
-    return [make_setting(preset, changes) for changes in settings]
+    resolved = [make_setting(preset, changes) for changes in settings]
+    if len({setting.training.calibrated for setting in resolved}) > 1:  # Their outputs have other scales.
+        raise InputError("The paper's preset cannot be blended with another; give `settings` one preset.")
+    return resolved

@@ -19,7 +19,7 @@ from urllib.parse import unquote, urlsplit
 import pyarrow as pa
 from pyarrow import fs
 
-from lsam.errors import DamagedError, InputError, StorageError
+from lsam.errors import DamagedError, InputError, StorageError, one_line
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 PATIENCE_SECONDS = 600.0
@@ -113,7 +113,7 @@ class Store:
             try:  # For S3, this asks the network for the bucket's region.
                 self.fs, self.root = self._try("opened", lambda: fs.FileSystem.from_uri(location))
             except pa.ArrowException as error:
-                raise InputError(f"{self} cannot be opened: {_one_line(error)}") from None
+                raise InputError(f"{self} cannot be opened: {one_line(error)}") from None
         if isinstance(self.fs, fs.LocalFileSystem):
             self.local = Path(self.root)
 
@@ -211,7 +211,7 @@ class Store:
                 return attempt()
             except OSError as error:
                 if time.monotonic() + pause > deadline:
-                    raise StorageError(f"{self} cannot be {verb}: {_one_line(error)}") from None
+                    raise StorageError(f"{self} cannot be {verb}: {one_line(error)}") from None
             time.sleep(pause)
             pause = min(2 * pause, 15)
 
@@ -243,7 +243,3 @@ def _as_file(contents: bytes | Path) -> Iterator[Path]:
         file.write(contents)
         file.flush()
         yield Path(file.name)
-
-
-def _one_line(error: Exception) -> str:
-    return " ".join(str(getattr(error, "strerror", None) or error).split())[:300]

@@ -13,11 +13,12 @@ from lsam.cli.signals import interrupted_status
 from lsam.cli.status import print_failures
 from lsam.errors import StorageError
 from lsam.presets import SETTINGS_FILE
-from lsam.study.frames import check_trials_file, store_trials
+from lsam.study.csv_files import RESULTS_FILE, check_trials_file, store_trials
 from lsam.study.outline import get_outline
 from lsam.study.plan import Plan
 from lsam.study.records import MODEL, Records
-from lsam.study.results import RESULTS_FILE, Results, status
+from lsam.study.results import Results
+from lsam.study.status import status
 from lsam.study.tuning import plan_tune
 from ray_jobs.driver import open_folder, run_plan
 from ray_jobs.options import RunOptions

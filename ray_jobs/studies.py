@@ -15,15 +15,22 @@ from typing import Any
 
 from lsam.cli.signals import signals_as_interrupts
 from lsam.errors import InputError
-from lsam.plugins import importing_from
+from lsam.plugin_code import importing_from
 from lsam.study import tables
+from lsam.study.csv_files import (
+    RESULTS_FILE,
+    check_results_file,
+    check_trials_file,
+    store_results,
+    store_trials,
+)
 from lsam.study.file import make_study, read_study
-from lsam.study.frames import StudyFrames, check_trials_file, load_study, store_trials
+from lsam.study.frames import StudyFrames, load_study
 from lsam.study.grid import plan_grid
 from lsam.study.outline import get_outline
 from lsam.study.plan import Plan
 from lsam.study.records import Records
-from lsam.study.results import RESULTS_FILE, Results, check_results_file, store_results
+from lsam.study.results import Results
 from ray_jobs.cluster import is_connected
 from ray_jobs.driver import open_folder, run_plan
 from ray_jobs.options import RunOptions

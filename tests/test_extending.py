@@ -18,7 +18,8 @@ from lsam.storage import Store
 from lsam.study.file import Study
 from lsam.study.grid import plan_grid
 from lsam.study.records import Records
-from lsam.study.results import Results, status
+from lsam.study.results import Results
+from lsam.study.status import status
 from lsam.training.config import TrainConfig
 
 

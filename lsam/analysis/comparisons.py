@@ -9,7 +9,7 @@ import pandas as pd
 
 from lsam.analysis import plots
 from lsam.analysis.ranks import ALPHA, Ranking, wins
-from lsam.analysis.scores import CONTENDER, LOSSES, Condition, Metric, Scores, label
+from lsam.analysis.scores import ACCURACY, CONTENDER, LOSSES, NLL, PAPER_NLL, Condition, Metric, Scores, label
 from lsam.analysis.section import Rounded, Section, p_value
 
 # The paper's numbers for the tables of accuracy and of NLL.
@@ -74,7 +74,8 @@ def _table(
     condition: Condition, metric: Metric, table: pd.DataFrame, what: str, name: str, as_change: bool
 ) -> Section:
     title = f"{what[0].upper()}{what[1:]} on each table"
-    if condition.name in PAPER_TABLES and as_change == condition.has_added_gaps and metric.column != "r2":
+    is_published = condition.name in PAPER_TABLES and metric in (ACCURACY, NLL, PAPER_NLL)
+    if is_published and as_change == condition.has_added_gaps:
         title += f" (paper's table {PAPER_TABLES[condition.name][metric.sign < 0]})"
     best, spec = (metric.sign * table).max(axis=1), "+z.3f" if as_change else ".3f"
     rows = [

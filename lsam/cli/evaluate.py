@@ -12,8 +12,9 @@ from lsam.analysis import model_plots as plots
 from lsam.analysis.page import is_page, write_page
 from lsam.analysis.section import Section
 from lsam.cli.display import SCORE_NAMES, interval, number, percent, print_sections
-from lsam.cli.new_data import NewData, check_output
+from lsam.cli.new_data import NewData
 from lsam.cli.options import given_costs, given_panels
+from lsam.cli.output import check_output
 from lsam.estimator.acquisition import CURVE_ROWS, list_purchases
 from lsam.estimator.evaluation import Evaluation, evaluate_table
 from lsam.estimator.subgroups import find_subgroups
@@ -28,9 +29,10 @@ def evaluate(args: argparse.Namespace) -> None:
     data = NewData.open(args)
     purchases = list_purchases(data.predictor.schema, given_costs(args), given_panels(args))
     with progress_bar("Evaluating"), data.labelled(args) as (table, rows):
-        subgroups = (
-            find_subgroups(args.by, data.column(args.by).take(rows), data.table.options) if args.by else {}
-        )
+        subgroups = {}
+        if args.by:
+            cells, options = data.table.column(args.by)
+            subgroups = find_subgroups(args.by, cells.take(rows), options)
         result = evaluate_table(data.predictor, table, args.positive, purchases, subgroups)
     event = None if result.positive is None else data.event(result.positive)
     is_rate = data.predictor.ensemble.task.has_classes

@@ -12,8 +12,9 @@ from lsam.analysis import model_plots as plots
 from lsam.analysis.page import is_page, write_page
 from lsam.analysis.section import Section
 from lsam.cli.display import interval, number, percent, print_sections
-from lsam.cli.new_data import NewData, check_output
+from lsam.cli.new_data import NewData
 from lsam.cli.options import given_panels
+from lsam.cli.output import check_output
 from lsam.data.parsing import distinct
 from lsam.errors import InputError
 from lsam.estimator.explanation import Reliance, explain_row, table_importance

@@ -2,7 +2,7 @@
 
 import argparse
 
-from lsam.cli.new_data import check_output
+from lsam.cli.output import check_output
 from lsam.estimator.export.model_file import export_onnx
 from lsam.estimator.saving import load_predictor
 from lsam.terminal import printable

@@ -2,14 +2,12 @@
 
 import argparse
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
 
 from lsam.cli.options import given_options
 from lsam.data.encoding import encoded
@@ -19,9 +17,7 @@ from lsam.errors import InputError
 from lsam.estimator.labelled import known_rows
 from lsam.estimator.predictor import Predictor
 from lsam.estimator.saving import load_predictor
-from lsam.files.frames import as_arrow
-from lsam.files.names import find_column, match_columns
-from lsam.storage import local_output
+from lsam.files.names import match_columns
 from lsam.table import Table
 
 logger = logging.getLogger(__name__)
@@ -61,30 +57,12 @@ class NewData:
             raise InputError(
                 f"{args.data} has no column {target!r} to compare predictions with; name one with --target."
             )
-        dataset = self.table.labelled(target, chosen["groups"], chosen["weight"])
+        dataset = self.table.labelled(
+            target, chosen["groups"] or schema.find_subjects(names), chosen["weight"]
+        )
         with encoded(dataset, schema, rows := known_rows(schema, dataset.target)) as table:
             yield table, dataset.file_rows[rows]
-
-    def column(self, name: str) -> pa.Array:
-        batches = self.table.batches()
-        return as_arrow(
-            pa.chunked_array([as_arrow(batch[find_column(batch.column_names, name)]) for batch in batches])
-        )
 
     def event(self, label: object) -> str:
         """A class with the target's name, as in "died = 1", since the bare label says little."""
         return f"{self.predictor.roles.get('target') or 'class'} = {label}"
-
-
-def check_output(out: str, inputs: Sequence[str], is_ours: Callable[[Path], bool]) -> Path:
-    """The path of `--out`, which must be no input, and be new, empty or a file that `is_ours`."""
-    path = local_output(out)
-    for given in inputs:
-        if path.resolve().is_relative_to(Path(given).expanduser().resolve()):
-            raise InputError(f"--out {out} would change the input {given}; choose another path.")
-    if path.exists():
-        if not path.is_file():
-            raise InputError(f"--out {out} is a folder or a device; name a file.")
-        if path.stat().st_size and not is_ours(path):
-            raise InputError(f"{out} holds something else; choose another path, or remove it first.")
-    return path

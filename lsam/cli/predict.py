@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from lsam import storage
 from lsam.cli.adapt import note_far_columns
-from lsam.cli.new_data import NewData, check_output
+from lsam.cli.new_data import NewData
 from lsam.cli.options import read_flags
+from lsam.cli.output import check_output
 from lsam.cli.predicted_columns import PredictedColumns
 from lsam.estimator.drift import Drift
 from lsam.estimator.predictor import MIN_ADAPTING_ROWS, Predictor

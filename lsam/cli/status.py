@@ -16,7 +16,7 @@ from lsam.storage import PATIENCE_SECONDS, Store
 from lsam.study.outline import title
 from lsam.study.records import CLUSTER, PLAN, Records
 from lsam.study.results import Results
-from lsam.study.results import status as summarise
+from lsam.study.status import status as summarise
 from lsam.study.tracking import Log, MlflowLog, TrialWatcher, log_to_tensorboard
 from lsam.terminal import printable
 

@@ -26,23 +26,19 @@ def as_dataset(
     **roles: Any,
 ) -> Dataset:
     """`categorical` holds column names or positions. `roles` are `sample_weight`, `groups` and `times`."""
-    frame, (labels, labelled) = Frame(X), present_labels(y, task, options)
+    frame = Frame(X)
     if not frame.n_rows or not frame.n_columns:
         raise InputError(f"The table has {frame.n_rows} rows and {frame.n_columns} feature columns.")
-    if len(labelled) != frame.n_rows:
-        raise InputError(f"X and y have inconsistent numbers of samples: {frame.n_rows} and {len(labelled)}.")
-    if not len(labels):
-        raise InputError("No row has a label: the target is empty or NaN throughout.")
     names = (frame.is_named and frame.names) or [f"x{position}" for position in range(frame.n_columns)]
     table = pa.table(list(map(frame.column, range(frame.n_columns))), names)
     target_name = y.name if isinstance(getattr(y, "name", None), str) else None
     if not (finds_groups := roles.get("groups") is not False):
         roles["groups"] = None
-    rows, columns = counted_rows(labelled, options, **roles)
+    rows, labels, columns = labelled_rows(frame.n_rows, y, task, options, **roles)
     return Dataset(
         name="X",
         features=Spool.in_memory(table if len(rows) == len(table) else table.take(rows)),
-        target=labels[np.isin(np.flatnonzero(labelled), rows)],
+        target=labels,
         target_name=target_name or "y",
         task=task,
         categorical=tuple(_declared(names, key) for key in categorical),
@@ -53,6 +49,19 @@ def as_dataset(
         roles={"target": target_name},
         **columns,
     )
+
+
+def labelled_rows(
+    n_rows: int, y: Any, task: TaskName, options: ReadOptions, **roles: Any
+) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+    """The positions of the rows that count, their labels, and their `roles` as a Table's fields."""
+    labels, labelled = present_labels(y, task, options)
+    if len(labelled) != n_rows:
+        raise InputError(f"X and y have inconsistent numbers of samples: {n_rows} and {len(labelled)}.")
+    if not len(labels):
+        raise InputError("No row has a label: the target is empty or NaN throughout.")
+    rows, columns = counted_rows(labelled, options, **roles)
+    return rows, labels[np.isin(np.flatnonzero(labelled), rows)], columns
 
 
 def _declared(names: list[str], key: Any) -> str:

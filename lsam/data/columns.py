@@ -12,13 +12,14 @@ import numpy as np
 import pyarrow as pa
 
 from lsam.data import parsing
-from lsam.data.conventions import RULES, Conventions
+from lsam.data.conventions import RULES, Conventions, is_in_doubt, marks_shown
 from lsam.data.cycles import find_cycles
+from lsam.data.ids import ID_NAME, MIN_IDS, is_named_id, is_numeric_id
 from lsam.data.levels import Codes, count_spellings, count_texts, group_spellings, merge_levels
 from lsam.data.options import MAX_LEVELS, ReadOptions
 from lsam.errors import InputError
 from lsam.files.cells import DATE, PLACEHOLDERS, AmbiguousDateError, CellTypeError, level_key, parse_number
-from lsam.files.frames import Cells, Frame
+from lsam.files.frames import Cells, Frame, as_arrow
 
 logger = logging.getLogger(__name__)
 
@@ -29,15 +30,6 @@ LEFT_OUT = {"id": "an identifier", "text": "free text"}
 MOSTLY = 0.8  # The share of cells that settles a column's kind.
 FEW_LEVELS, FEW_WORDS = 10, 5
 
-PERSON = "patient|subject|participant|respondent|person|pat|pt|subj"
-PERSON_NAME = re.compile(rf"(?:{PERSON})[\W_]?(?:id|no|nbr|num|number|code)|patient|participant|mrn", re.I)
-ID_NAME = re.compile(
-    r"(?i:(?:^|[\W_])(?:id|pid|uid|uuid|guid|mrn|seqn|identifier)$|^id[\W_]"
-    rf"|^(?:{PERSON}|customer|user|record|row|case|sample)[\W_]?(?:id|no|nbr|number)$)|[a-z]I[dD]$"
-)
-# Such a column may be meant as a feature, so it stays one. But the rows that share its value are a group.
-SUBJECT_NAME = re.compile(rf"r?id|u?(?:{PERSON}|user|customer|client)(?:\w*id|[\W_]\w*id|[\W_]?no)?", re.I)
-COUNTER_NAME = re.compile(r"index|idx|order|row|rownames|no\.?|nr\.?|#|unnamed:? \d+", re.I)
 BOUND = re.compile(r"[<>≤≥]=? ?[\d.,]+")
 
 
@@ -122,6 +114,25 @@ def read_column(
     return numbers
 
 
+def column_options(
+    cells: pa.Array, beside: pa.Table, options: ReadOptions, trained: str | None = None
+) -> ReadOptions:
+    """The options for a column that is no feature.
+
+    If its decimal mark is in doubt, it takes that of the numbers `beside` it, or else the `trained` one.
+    """
+    if options.decimal or not is_in_doubt(cells) or marks_shown(cells):
+        return options
+    others = ((name, as_arrow(beside[name])) for name in beside.column_names)
+    marks = {
+        mark
+        for name, other in others
+        for mark in marks_shown(other)
+        if kind_of(name, other, options) == "number"
+    }
+    return replace(options, decimal=marks.pop() if len(marks) == 1 else trained)
+
+
 def fit_columns(
     frame: Frame, declared: Sequence[str], options: ReadOptions, rows: Rows = IN_ORDER
 ) -> list[Column]:
@@ -158,7 +169,7 @@ def _fit_column(column: Column, cells: pa.Array, options: ReadOptions, rows: Row
     column = replace(column, missing_rate=1 - len(present) / len(numbers))
     if not len(present):
         return column
-    if kind == "number" and _is_numeric_id(name, present):
+    if kind == "number" and is_numeric_id(name, present):
         return replace(column, kind="id")
     center = np.quantile(present, 0.5, method="lower")
     with np.errstate(over="ignore"):
@@ -227,41 +238,12 @@ def with_levels(column: Column, spellings: dict[str, int], n_rows: int) -> Colum
 
 def _fit_levels(column: Column, cells: pa.Array, options: ReadOptions) -> Column:
     counts = count_spellings(count_texts(cells), column.name, options)
-    if not column.declared and len(counts) >= FEW_LEVELS and len(group_spellings(counts)) >= FEW_LEVELS:
+    if not column.declared and len(counts) >= MIN_IDS and len(group_spellings(counts)) >= MIN_IDS:
         n_present = sum(counts.values())
         column = replace(column, missing_rate=1 - n_present / len(cells))
         singles = [text for text, count in counts.items() if count == 1]
         if len(singles) > len(counts) / 2 and np.median([len(text.split()) for text in singles]) >= 4:
             return replace(column, kind="text")
-        if len(counts) > MOSTLY * n_present or _is_named_id(column.name, len(counts), n_present):
+        if len(counts) > MOSTLY * n_present or is_named_id(column.name, len(counts), n_present):
             return replace(column, kind="id")
     return with_levels(column, counts, len(cells))
-
-
-def _is_named_id(name: str, n_distinct: int, n_present: int) -> bool:
-    """Whether a column names people, or is another id with few rows a value, unlike `site_id`."""
-    if PERSON_NAME.fullmatch(name):
-        return n_distinct >= FEW_LEVELS
-    return bool(ID_NAME.search(name)) and n_distinct >= max(FEW_LEVELS, n_present / 10)
-
-
-def may_be_id(name: str) -> bool:
-    return bool(ID_NAME.search(name) or PERSON_NAME.fullmatch(name) or SUBJECT_NAME.fullmatch(name))
-
-
-def groups_rows(name: str, n_distinct: int, n_present: int) -> bool:
-    """Whether the rows that share a value in this column belong together."""
-    is_subject = SUBJECT_NAME.fullmatch(name) and n_distinct >= 2 * FEW_LEVELS
-    return bool(is_subject) or _is_named_id(name, n_distinct, n_present)
-
-
-def _is_numeric_id(name: str, present: np.ndarray) -> bool:
-    """Whether numbers are identifiers. They may be prices or years, so the name must suggest it too."""
-    if (
-        not (ID_NAME.search(name) or PERSON_NAME.fullmatch(name) or COUNTER_NAME.fullmatch(name))
-        or (present % 1).any()
-    ):
-        return False
-    n_distinct = len(np.unique(present))
-    counts_rows = n_distinct == len(present) >= FEW_LEVELS and np.ptp(present) < 3 * len(present)
-    return bool(counts_rows) or _is_named_id(name, n_distinct, len(present))

@@ -152,6 +152,16 @@ class Conventions:
             )
 
 
+def marks_shown(cells: pa.Array) -> list[str]:
+    """The decimal marks that some cell of a column can only be read with."""
+    return [mark for mark, pattern in DECIMAL.proofs.items() if is_text(cells) and _first(cells, pattern)]
+
+
+def is_in_doubt(cells: pa.Array) -> bool:
+    """Whether some cell is another number with the other decimal mark."""
+    return is_text(cells) and bool(_first(cells, DECIMAL.doubt))
+
+
 def _texts(rule: Rule, cells: Cells, trained: Any) -> Cells:
     """The text cells that may show a convention or be in doubt."""
     if not isinstance(cells, pa.Array):

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from lsam.data.columns import groups_rows, may_be_id
 from lsam.data.dataset import Dataset
+from lsam.data.ids import groups_rows, may_be_id, names_subjects
 from lsam.data.roles import encode_groups
 from lsam.data.schema import Schema
 from lsam.table import Table
@@ -31,7 +31,12 @@ def find_groups(dataset: Dataset, schema: Schema, table: Table, rows: np.ndarray
         sizes = np.bincount(codes)[codes]
         is_shared = (sizes > 1) & (sizes <= MAX_SHARE * len(table))
         joined = _join(groups, np.flatnonzero(is_shared), codes[is_shared]) if is_shared.any() else groups
-        if joined.max() < groups.max() and np.bincount(joined).max() <= MAX_SHARE * len(table):
+        if np.bincount(joined).max() > max(MAX_SHARE * len(table), 1):
+            logger.warning(
+                f"Rows that {reason} may lie on both sides of a split, since keeping them together too would "
+                "make one group of over a quarter of the rows; `groups` names the column to go by."
+            )
+        elif joined.max() < groups.max():
             groups = joined
             reasons.append(f"{np.count_nonzero(is_shared):,} rows {reason}")
     if not reasons:
@@ -45,7 +50,7 @@ def find_groups(dataset: Dataset, schema: Schema, table: Table, rows: np.ndarray
 
 def _candidates(
     dataset: Dataset, schema: Schema, table: Table, rows: np.ndarray | None
-) -> Iterator[tuple[str, np.ndarray]]:
+) -> list[tuple[str, np.ndarray]]:
     ids = {name: codes if rows is None else codes[rows] for name, codes in dataset.dropped_ids.items()}
     for column in schema.columns:
         name, is_id = column.name, column.kind == "id"
@@ -54,8 +59,11 @@ def _candidates(
             n_distinct = len(cells.unique())
             if n_distinct < len(cells) and (is_id or groups_rows(name, n_distinct, len(cells))):
                 ids[name] = encode_groups(cells, dataset.options)
-    yield from ((f"share their {name!r} with another", codes) for name, codes in ids.items())
-    yield "have a copy", _copies(table)
+    # Groups that cross may not all be kept, so subjects come first, then copies, then the finest other ids.
+    order = sorted(ids, key=lambda name: (not names_subjects(name), -ids[name].max()))
+    found = [(f"share their {name!r} with another", ids[name]) for name in order]
+    found.insert(sum(map(names_subjects, order)), ("have a copy", _copies(table)))
+    return found
 
 
 def _join(groups: np.ndarray, rows: np.ndarray, codes: np.ndarray) -> np.ndarray:

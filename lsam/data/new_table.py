@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from lsam.data.columns import IN_ORDER
+from lsam.data.columns import IN_ORDER, column_options
 from lsam.data.conventions import Conventions
 from lsam.data.dataset import Dataset
 from lsam.data.options import ReadOptions
@@ -16,6 +16,7 @@ from lsam.data.sources import Source, is_named_table, load_dataset, open_source
 from lsam.errors import InputError
 from lsam.files.cells import text_of
 from lsam.files.formats import inapplicable, read_batches
+from lsam.files.frames import as_arrow
 from lsam.files.names import find_column, match_columns
 from lsam.storage import localize
 from lsam.table import Table
@@ -63,7 +64,13 @@ class NewTable:
 
     def labelled(self, target: str | None, groups: str | None, weight: str | None) -> Dataset:
         source = Source(self.location, target, self.schema.task, groups, weight=weight, options=self.options)
-        return load_dataset(source, expect=self._expected)
+        return load_dataset(source, expect=self._expected, decimal=self.schema.decimal)
+
+    def column(self, name: str) -> tuple[pa.Array, ReadOptions]:
+        """All the cells of one column, and the options with which to read them."""
+        name = find_column((first := next(self.batches())).column_names, name)
+        cells = as_arrow(pa.chunked_array([as_arrow(batch[name]) for batch in self.batches()]))
+        return cells, column_options(cells, first, self.options, self.schema.decimal)
 
     @property
     def _expected(self) -> Sequence[str]:

@@ -14,6 +14,7 @@ class ReadOptions(FileOptions):
     missing: tuple[str, ...] = ()  # Codes for a gap, beside the usual ones.
     decimal: str | None = None  # Settles cells such as 1,234.
     day_first: bool | None = None  # Settles cells such as 01/02/2024.
+    first_year: int = 1940  # Of the century in which a year of two digits lies.
     keep_extremes: bool = False  # Whether to train even on outcomes that look like errors.
 
     def __post_init__(self) -> None:

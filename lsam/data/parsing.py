@@ -84,7 +84,7 @@ def without_codes(numbers: Floats, options: ReadOptions) -> Floats:
 
 
 def without_time_codes(seconds: np.ndarray, options: ReadOptions) -> np.ndarray:
-    codes = [rules.parse_time(text, bool(options.day_first)) for text in options.missing]
+    codes = [rules.parse_time(text, bool(options.day_first), options.first_year) for text in options.missing]
     return np.where(np.isin(seconds, np.array(codes, float)), np.nan, seconds) if codes else seconds
 
 
@@ -99,7 +99,9 @@ def read_times(cells: Cells, day_first: bool | None, options: ReadOptions) -> Fl
         if pa.types.is_timestamp(moments.type) or pa.types.is_date(moments.type):
             microseconds = moments.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
             return without_time_codes(microseconds.to_numpy(zero_copy_only=False) / 1e6, options)
-    return read_each(cells, _or_gap(lambda text: rules.parse_time(text, day_first), options))
+    return read_each(
+        cells, _or_gap(lambda text: rules.parse_time(text, day_first, options.first_year), options)
+    )
 
 
 def read_each(cells: Cells, read: Callable[[str], float | None]) -> Floats:

@@ -14,6 +14,7 @@ from lsam.data import parsing
 from lsam.data.columns import IN_ORDER, LEFT_OUT, Column, Rows, read_columns
 from lsam.data.conventions import Conventions
 from lsam.data.cycles import phases
+from lsam.data.ids import names_subjects
 from lsam.data.levels import UNSEEN, Codes
 from lsam.data.options import ReadOptions
 from lsam.errors import InputError
@@ -59,6 +60,18 @@ class Schema:
     @cached_property
     def n_levels(self) -> tuple[int, ...]:
         return tuple(len(self.used[index].levels) for index in self.owners)
+
+    @property
+    def decimal(self) -> str | None:
+        """Training's decimal mark: as it was stated, or as all its columns of numbers showed."""
+        marks = {column.decimal for column in self.columns} - {None}
+        return self.options.decimal or (marks.pop() if len(marks) == 1 else None)
+
+    def find_subjects(self, names: Sequence[str]) -> str | None:
+        """The column among `names` that tells whom each row is about, if training left out such an id."""
+        ids = [column.name for column in self.columns if column.kind == "id"] + list(self.other_names[1:])
+        places = match_columns(names, list(filter(names_subjects, ids)))
+        return next((names[at] for at in places if at is not None), None)
 
     def owned_by(self, indices: Sequence[int] | np.ndarray) -> tuple[int, ...]:
         """The features of a Table that come from the columns at these places in `used`."""

@@ -9,8 +9,9 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from lsam.data.columns import groups_rows, may_be_id, read_column
+from lsam.data.columns import column_options, read_column
 from lsam.data.dataset import Dataset
+from lsam.data.ids import groups_rows, may_be_id
 from lsam.data.options import ReadOptions
 from lsam.data.roles import clean_target, counted_rows, encode_groups
 from lsam.data.spool import Spool
@@ -39,14 +40,17 @@ class Source:
     options: ReadOptions = field(default_factory=ReadOptions)
 
 
-def load_dataset(source: Source, *, expect: Sequence[str] = ()) -> Dataset:
-    """Read a source. `expect` holds names besides the target's by which to find the header."""
-    dataset = _load(source, expect)
+def load_dataset(source: Source, *, expect: Sequence[str] = (), decimal: str | None = None) -> Dataset:
+    """Read a source. `expect` holds names besides the target's by which to find the header.
+
+    `decimal` is the mark of the target and the weights if neither the options nor the cells settle it.
+    """
+    dataset = _load(source, expect, decimal)
     pa.default_memory_pool().release_unused()  # Arrow would keep the most that reading ever took.
     return dataset
 
 
-def _load(source: Source, expect: Sequence[str]) -> Dataset:
+def _load(source: Source, expect: Sequence[str], decimal: str | None) -> Dataset:
     name, batches, default_target, ignored = open_source(source, expect)
     first = next(batches)
     names, options = first.column_names, source.options
@@ -68,16 +72,20 @@ def _load(source: Source, expect: Sequence[str]) -> Dataset:
         )
 
     spool, table = _spool(chain([first], batches), features, {target, groups, time, weight, *ids})
+    for_target, for_weight = (
+        column_options(as_arrow(table[role]), first, options, decimal) if role else options
+        for role in (target, weight)
+    )
     is_void = np.zeros(len(table), bool)
     if weight:  # The label of a row of weight 0 must not decide the task or the classes.
-        is_void = read_column(weight, "number", as_arrow(table[weight]), options) == 0
+        is_void = read_column(weight, "number", as_arrow(table[weight]), for_weight) == 0
     cells = table[target].take(pa.array(np.arange(len(table)), mask=is_void & ~is_void.all()))
-    labels, labelled, task = clean_target(cells, target, source.task, options, target in categorical)
+    labels, labelled, task = clean_target(cells, target, source.task, for_target, target in categorical)
     if not labelled.any():
         raise InputError(f"{source.location} has no label in column {target!r}; check `y`.")
     roles = {"target": target, "groups": groups, "time": time, "weight": weight}
     weights, group_cells, times = (table[role] if role else None for role in (weight, groups, time))
-    rows, columns = counted_rows(labelled | is_void, options, weights, group_cells, times, roles)
+    rows, columns = counted_rows(labelled | is_void, for_weight, weights, group_cells, times, roles)
     counts = np.zeros(len(labelled), bool)
     counts[rows] = True
     if not counts.all():

@@ -33,13 +33,17 @@ class Calibration:
     ) -> Any:
         """`missing` is each row's share of missing cells, and `blind` a mask of row x feature."""
         weights = [np.interp(missing, self.missing_shares, one) for one in np.eye(len(self.missing_shares))]
-        share = np.minimum(blind @ np.array(self.evidence), 1) if self.evidence else 0.0
+        share = self.blindness(blind)
         # There are no blends for a blind model where there is no evidence, and then no weight on them.
         weighted = zip(product((1 - share, share), weights), self.blends, strict=False)
         used = [
             (weight * part, blend) for (part, weight), blend in weighted if np.any(part) and np.any(weight)
         ]
         return reduce(add, (blend.predict(task, outputs).T * weight for weight, blend in used)).T
+
+    def blindness(self, blind: np.ndarray) -> Any:
+        """For each row of a mask of row x feature, the share of the gaps' evidence that goes unread."""
+        return np.minimum(blind @ np.array(self.evidence), 1) if self.evidence else 0.0
 
 
 def missing_shares(table: Table, gap_rates: Sequence[float]) -> list[float]:

@@ -73,13 +73,10 @@ class Conformal:
             owners=np.array([owners[band[0]] for band in bands]),
         )
 
-    def sets(
-        self, values: ValueModel, table: Table, probabilities: np.ndarray, coverage: float
-    ) -> np.ndarray:
-        """Row x class: whether the class is in the row's set."""
+    def thresholds(self, values: ValueModel, table: Table, n_classes: int, coverage: float) -> np.ndarray:
+        """Row x class: the least probability with which the class is in the row's set."""
         places, level = _places(values, table), np.array([1 - check_share("coverage", coverage)])
-        thresholds = [self._scores(places, level, code) for code in range(probabilities.shape[1])]
-        return probabilities >= np.hstack(thresholds)
+        return np.hstack([self._scores(places, level, code) for code in range(n_classes)])
 
     def outcomes(
         self, values: ValueModel, table: Table, predictions: np.ndarray, levels: np.ndarray

@@ -1,7 +1,7 @@
 """The scikit-learn estimators."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from copy import copy
 from dataclasses import replace
 from numbers import Integral
@@ -102,7 +102,7 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
             )
         # As JSON holds them, so that a model can always be saved.
         parameters = self.get_params(deep=False) | {"random_state": seed, "categorical": declared or None}
-        plain = json.loads(json.dumps(parameters, default=lambda value: np.asarray(value).tolist()))
+        plain = json.loads(json.dumps(parameters, default=_as_json))
         return self._adopt(replace(predictor, parameters=plain))
 
     def _dataset(self, X: Any, y: Any, categorical: list[Any], **roles: Any) -> Dataset:
@@ -119,7 +119,7 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
         """A copy for a site that measures other things than training did, from that site's unlabelled rows.
 
         It finds the columns whose rate of gaps has moved, and the copy reads no meaning into whether those
-        were measured. Their names are its `adapted_features_`. X may be the path of a file.
+        were measured. Their names replace its `adapted_features_`. X may be the path of a file.
         """
         drift = Drift(schema := self._fitted.schema)
         if isinstance(X, str | PathLike):
@@ -132,12 +132,12 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
     def blinded(self, columns: Sequence[str] | None = None) -> Self:
         """A copy for which it means nothing whether these columns, by default all, were measured.
 
-        Use it where the model's own advice decides who is tested.
+        Use it where the model's own advice decides who is tested. It adds to `adapted_features_`.
         """
-        names = (
-            self._fitted.schema.features if columns is None else np.atleast_1d(columns).astype(str).tolist()
-        )
-        return copy(self)._adopt(self._fitted.blind_to(names))
+        schema = self._fitted.schema
+        names = schema.features if columns is None else np.atleast_1d(columns).astype(str).tolist()
+        earlier = schema.names_of(self._fitted.ensemble.blind)
+        return copy(self)._adopt(self._fitted.blind_to([*earlier, *names]))
 
     def measurement_gains(self, X: Any, costs: Any = None, panels: Panels | None = None) -> Any:
         """Row x column of X: the expected fall in loss from measuring each cell, over its cost.
@@ -201,9 +201,8 @@ class _LSAM(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.Ba
     def _encode(self, X: Any) -> Table:
         """A `decimal` or `day_first` that was set after the fit holds, whatever the cells show."""
         fitted = self._fitted.parameters.get("read_options") or {}
-        stated = {
-            name: value for name, value in (self.read_options or {}).items() if fitted.get(name) != value
-        }
+        given = {name: (self.read_options or {}).get(name) for name in ("decimal", "day_first")}
+        stated: dict[str, Any] = {name: value for name, value in given.items() if fitted.get(name) != value}
         return self._fitted.schema.encode(X, conventions=Conventions(ReadOptions(**stated)))
 
     def _like(self, X: Any, by_feature: np.ndarray, filler: float) -> Any:
@@ -318,3 +317,8 @@ class LSAMRegressor(base.RegressorMixin, _LSAM):
 def estimator_of(predictor: Predictor) -> LSAMClassifier | LSAMRegressor:
     kind = LSAMClassifier if predictor.ensemble.task.has_classes else LSAMRegressor
     return kind(**predictor.parameters)._adopt(predictor)
+
+
+def _as_json(value: Any) -> Any:
+    """A set, an array or a NumPy scalar, as a list or a number."""
+    return list(value) if isinstance(value, Set) else np.asarray(value).tolist()

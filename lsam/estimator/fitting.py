@@ -60,16 +60,16 @@ def fit_encoded(
     resolved, values = resolve_settings(preset, settings), fit_value_model(table)
     # Extra gaps at random seldom take an important feature and leave the rest, as real ones may.
     lone = np.random.default_rng(0).multinomial(1, values.importances, N_PATTERNS) == 0
-    ensemble, rows, predictions = _train(table, resolved, [lone], seed=seed, n_folds=n_folds, **options)
-    conformal = Conformal.fit(ensemble.task, values, rows, predictions)
+    ensemble, probed = _train(table, resolved, [lone], seed=seed, n_folds=n_folds, **options)
+    conformal = [Conformal.fit(ensemble.task, values, rows, predictions) for rows, predictions in probed]
     parameters = {"preset": preset, "settings": settings, "n_folds": n_folds, "random_state": seed}
-    return Predictor(schema, ensemble, dataset.roles, parameters | dataset.parameters, values, conformal)
+    return Predictor(schema, ensemble, dataset.roles, parameters | dataset.parameters, values, *conformal)
 
 
 def make_plans(
     table: Table, settings: Sequence[Setting], seed: int, n_folds: int | None = None
 ) -> list[TrainingPlan]:
-    training = max((setting.training for setting in settings), key=lambda config: config.calibrated)
+    training = settings[0].training
     n_members = count_members(len(table), n_folds, training.count_members(len(table), table.n_features))
     if training.calibrated and not n_folds and n_members < N_FOLDS:
         tenths = tenth_splits(table, n_members, seed)
@@ -97,22 +97,23 @@ def _train(
     on_progress: Callable[[float], Any] = lambda share: None,
     backend: str = "",
     train_pool: Callable[[Pool], list[Trained]] = Pool.train,
-) -> tuple[Ensemble, Table, np.ndarray]:
-    """The ensemble, validation rows under calibration's gaps and under `more_gaps`, and their predictions.
+) -> tuple[Ensemble, list[tuple[Table, np.ndarray]]]:
+    """The ensemble, and validation rows under calibration's gaps and `more_gaps` with their predictions.
 
+    If training had gaps, the rows come twice: as the model predicts them, and as a blinded copy does.
     `run` may wrap the loop, as checkpoints do. `on_progress` gets the share of the work done.
     `train_pool` may train on other machines.
     """
     backend = backend or jax.default_backend()
     plans = dict(zip(make_plans(table, settings, seed, n_folds), settings, strict=True))
-    calibrated = any(setting.training.calibrated for setting in settings)
+    calibrated = settings[0].training.calibrated
     rates = GAP_RATES if calibrated else GAP_RATES[:1]
     has_evidence = calibrated and not table.typical.observed.all()
     by_rate = [_spared(table.n_features, rate) for rate in rates]
-    patterns = [
-        (spared, reads_gaps) for reads_gaps in (True, False)[: 1 + has_evidence] for spared in by_rate
-    ]
-    n_blends, patterns = len(patterns), patterns + [(spared, True) for spared in more_gaps]
+    readings = (True, False)[: 1 + has_evidence]  # Whether it counts that a cell was measured.
+    patterns = [(spared, reads_gaps) for reads_gaps in readings for spared in by_rate]
+    n_blends = len(patterns)
+    patterns += [(spared, reads_gaps) for reads_gaps in readings for spared in more_gaps]
     n_stages = 1 if table.times is None else 2
     trained = train_pool(
         Pool(table, list(plans), backend, run, lambda share: on_progress(share / n_stages), patterns)
@@ -146,10 +147,15 @@ def _train(
     predictions = task.bounded(blends[0].predict(task, [setting[None] for setting in outputs[0]]))
     scores = task.scorer(predictions, validation.y)(validation.weights)
     ensemble = Ensemble(parts, task, replace(for_one, blends=sharpened), scores)
-    seen = [
-        (spared, found) for (spared, reads_gaps), found in zip(patterns, outputs, strict=True) if reads_gaps
-    ]
-    return ensemble, *_under_gaps(table, trained[0].plan.validation, task, for_one, seen)
+    probed = []
+    for reading in readings:
+        seen = [
+            (spared, found)
+            for (spared, reads), found in zip(patterns, outputs, strict=True)
+            if reads == reading
+        ]
+        probed.append(_under_gaps(table, trained[0].plan.validation, task, for_one, seen, reading))
+    return ensemble, probed
 
 
 def _spared(n_features: int, gap_rates: Any) -> np.ndarray:
@@ -163,6 +169,7 @@ def _under_gaps(
     task: Task,
     calibration: Calibration,
     outputs: list[tuple[np.ndarray, Any]],
+    reads_gaps: bool,
 ) -> tuple[Table, np.ndarray]:
     """A sample of the validation `rows` under each set of patterns, and its predictions.
 
@@ -177,5 +184,6 @@ def _under_gaps(
         observed = taken.observed & spared[rows % N_PATTERNS]
         tables.append(replace(taken, observed=observed))
         members, missing = [setting[None, sample] for setting in by_setting], 1 - observed.mean(axis=1)
-        predictions.append(task.bounded(calibration.predict(task, members, missing, np.zeros_like(observed))))
+        blind = np.full_like(observed, not reads_gaps)
+        predictions.append(task.bounded(calibration.predict(task, members, missing, blind)))
     return Table.concatenate(tables), np.concatenate(predictions)

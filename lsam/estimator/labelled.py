@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from lsam.data.labels import class_codes, present_labels
-from lsam.data.roles import counted_rows
+from lsam.data.arrays import labelled_rows
+from lsam.data.labels import class_codes
 from lsam.data.schema import Schema
 from lsam.errors import InputError
 from lsam.estimator.predictor import Predictor
 from lsam.files.cells import level_key, text_of
+from lsam.files.frames import Frame
 from lsam.files.names import listing
 from lsam.table import Table
 from lsam.tasks import get_task
@@ -32,13 +33,13 @@ def encode_labelled(
     schema: Schema, X: Any, y: Any, groups: Any = None, sample_weight: Any = None
 ) -> tuple[Table, np.ndarray]:
     """The rows that can be scored: those with a label that the model knows, and their positions."""
-    table, (labels, labelled) = schema.encode(X), present_labels(y, schema.task, schema.options)
-    if len(labelled) != len(table):
-        raise InputError(f"There are {len(table)} rows but {len(labelled)} labels.")
-    if not labelled.any():
-        raise InputError("No row has a label: the target is empty or NaN throughout.")
-    rows, roles = counted_rows(labelled, schema.options, sample_weight, groups)
-    known = known_rows(schema, labels := labels[np.isin(np.flatnonzero(labelled), rows)])
+    table, names = schema.encode(X), (frame := Frame(X)).names or []
+    if groups is None and (subjects := schema.find_subjects(names)):
+        groups = frame.column(names.index(subjects))
+    rows, labels, roles = labelled_rows(
+        len(table), y, schema.task, schema.options, sample_weight=sample_weight, groups=groups
+    )
+    known = known_rows(schema, labels)
     table = replace(table.take(rows), **roles).take(known)
     return replace(table, labels=schema.encode_labels(labels[known])[0]), rows[known]
 

@@ -15,7 +15,7 @@ from lsam.model.scope import Scope, apply
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    setting: Choices  # For the record: predictions depend on the other fields alone.
+    setting: Choices  # Of these, only `missing_flags` bears on predictions.
     network: Network
     params: Tree  # Member first, as the constants are.
     constants: Tree

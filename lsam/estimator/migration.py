@@ -14,9 +14,14 @@ from lsam.model.transformer import Transformer
 NETWORKS: dict[str, Any] = {"default": Pooling, "paper": Transformer}  # Format 1 names a part's preset.
 
 
-def share_bands(conformal: Tree) -> None:
-    """Before format 4, all classes had the same bands of conformity scores."""
-    conformal["owners"] = np.full(len(conformal["centres"]), SHARED)
+def migrate(saved: dict[str, Any], arrays: Tree) -> None:
+    """Change a model's description and its arrays in place."""
+    if saved["version"] == 1:
+        _from_version_1(saved, arrays)
+    if saved["version"] < 4 and (conformal := arrays.get("conformal")):  # All classes had the same bands.
+        conformal["owners"] = np.full(len(conformal["centres"]), SHARED)
+    if saved["version"] < 5:  # A year of two digits lay within 50 years of the clock's, which was 2027.
+        saved["schema"]["options"]["first_year"] = 1977
 
 
 def read_orbax(weights: bytes, path: Path) -> Tree:
@@ -26,8 +31,7 @@ def read_orbax(weights: bytes, path: Path) -> Tree:
     return archive.from_bytes(weights, str(path))
 
 
-def from_version_1(saved: dict[str, Any], arrays: Tree) -> None:
-    """Change both in place."""
+def _from_version_1(saved: dict[str, Any], arrays: Tree) -> None:
     for index, part in enumerate(saved["parts"]):
         sizes, trees = part["architecture"], arrays[str(index)]
         network = NETWORKS[sizes["preset"]]

@@ -19,15 +19,17 @@ from lsam.estimator.calibration import Calibration
 from lsam.estimator.conformal import Conformal
 from lsam.estimator.ensemble import Ensemble
 from lsam.estimator.members import Fitted
-from lsam.estimator.migration import from_version_1, read_orbax, share_bands
+from lsam.estimator.migration import migrate, read_orbax
 from lsam.estimator.predictor import Predictor
 from lsam.estimator.value_model import ValueModel
 from lsam.model.network import Tree, get_network
 from lsam.storage import local_output, localize
 from lsam.tasks import get_task
 
-FORMAT, VERSION = "lsam-model", 4
+FORMAT, VERSION = "lsam-model", 5
 WEIGHTS = "weights.zip"
+# The parts of a `Predictor` that are arrays alone. A model may lack any of them.
+DISTRIBUTIONS = {"values": ValueModel, "conformal": Conformal, "blind_conformal": Conformal}
 
 
 def save_predictor(predictor: Predictor, path: str | Path) -> None:
@@ -36,8 +38,7 @@ def save_predictor(predictor: Predictor, path: str | Path) -> None:
         str(at): {"weights": part.params, "constants": part.constants}
         for at, part in enumerate(ensemble.parts)
     }
-    if predictor.values and predictor.conformal:
-        arrays |= {"values": asdict(predictor.values), "conformal": asdict(predictor.conformal)}
+    arrays |= {name: asdict(part) for name in DISTRIBUTIONS if (part := getattr(predictor, name))}
     np.savez(weights := io.BytesIO(), **dict(_flattened(arrays)))
     description = {
         "roles": predictor.roles,
@@ -91,8 +92,7 @@ def _read_arrays(saved: dict[str, Any], path: Path) -> Tree:
 
 
 def _from_saved(saved: dict[str, Any], arrays: Tree) -> Predictor:
-    if saved["version"] == 1:
-        from_version_1(saved, arrays)
+    migrate(saved, arrays)
     parts = []
     for index, part in enumerate(saved["parts"]):
         network, trees = get_network(part["network"])(**part["fields"]), arrays[str(index)]
@@ -102,12 +102,8 @@ def _from_saved(saved: dict[str, Any], arrays: Tree) -> Predictor:
     blends = [Blend(**_arrays(blend)) for blend in saved["blends"]]
     calibration = Calibration(saved["missing_shares"], blends, saved["evidence"])
     ensemble = Ensemble(tuple(parts), task, calibration, saved["scores"], tuple(saved["blind"]))
-    if "values" not in arrays:
-        return Predictor(schema, ensemble, saved["roles"], saved["parameters"])
-    if saved["version"] < 4:
-        share_bands(arrays["conformal"])
-    values, conformal = ValueModel(**arrays["values"]), Conformal(**arrays["conformal"])
-    return Predictor(schema, ensemble, saved["roles"], saved["parameters"], values, conformal)
+    found = {name: kind(**arrays[name]) for name, kind in DISTRIBUTIONS.items() if name in arrays}
+    return Predictor(schema, ensemble, saved["roles"], saved["parameters"], **found)
 
 
 def _flattened(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:

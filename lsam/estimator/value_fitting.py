@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from lsam.estimator.value_model import GAP, N_BINS, ONE_HOT, Bins, ValueModel, normalised, to_bins
+from lsam.model.basis import cap_counts
 from lsam.table import Table
 
 MAX_FEATURES = 128
@@ -73,8 +74,7 @@ def _even_cuts(values: np.ndarray, n_bins: int) -> np.ndarray:
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) <= n_bins:
         return distinct[:-1]
-    for _ in range(4):
-        counts = np.minimum(counts, -(-counts.sum() // n_bins))
+    counts = cap_counts(counts, n_bins)
     ends = counts.cumsum().searchsorted(np.arange(1, n_bins) * counts.sum() // n_bins)
     return distinct[np.unique(ends[ends < len(distinct) - 1])]
 

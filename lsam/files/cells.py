@@ -126,15 +126,16 @@ def _duration(text: str) -> float | None:
     return (-1 if parts["sign"] == "-" else 1) * (86_400 * days + 3600 * hours + 60 * minutes + seconds)
 
 
-def parse_time(text: str, day_first: bool | None) -> float | None:
-    """Seconds since 1970 in a cell, if it is a date or a time of day. No zone means UTC."""
+def parse_time(text: str, day_first: bool | None, first_year: int) -> float | None:
+    """Seconds since 1970 in a cell, if it is a date or a time of day.
+
+    No zone means UTC, and a year of two digits lies in the century that starts with `first_year`.
+    """
     text = " ".join(text.split())
     if not DATE.fullmatch(text):
         return None
     with suppress(ValueError):
         return _seconds(datetime.fromisoformat(text))
-    from dateutil.parser import parse
-
     parts = DAY_AND_MONTH.match(text)
     if (
         parts
@@ -144,8 +145,21 @@ def parse_time(text: str, day_first: bool | None) -> float | None:
     ):
         raise AmbiguousDateError(text)
     with suppress(ValueError, OverflowError):
+        parse = _date_parser(first_year).parse
         return _seconds(parse(text, default=datetime(1970, 1, 1), dayfirst=bool(parts and day_first)))
     return None
+
+
+@lru_cache
+def _date_parser(first_year: int) -> Any:
+    """dateutil's own would choose a year's century by the clock, and so differently as time passes."""
+    from dateutil.parser import parser, parserinfo
+
+    class FixedCentury(parserinfo):
+        def convertyear(self, year: int, century_specified: bool = False) -> int:
+            return year if century_specified or year >= 100 else first_year + (year - first_year) % 100
+
+    return parser(FixedCentury())
 
 
 def _seconds(moment: datetime) -> float:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from lsam.errors import InputError
+from lsam.errors import InputError, one_line
 from lsam.files.names import check_names, name_key
 from lsam.files.options import BY_CONTENTS, FileOptions
 from lsam.files.text import inapplicable_options, read_text
@@ -29,7 +29,7 @@ def read_batches(
                 n_rows += len(batch)
                 yield batch
     except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{path} cannot be read: {' '.join(str(error).split())[:300]}") from error
+        raise InputError(f"{path} cannot be read: {one_line(error)}") from error
     if not n_rows:
         raise InputError(f"{path} has no rows of data.")
 

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lsam import storage
-from lsam.errors import InputError
+from lsam.errors import InputError, one_line
 from lsam.files.formats import read_file
 
 logger = logging.getLogger(__name__)
@@ -128,4 +128,4 @@ if __name__ == "__main__":
     try:
         _answer(*sys.argv[1:])
     except Exception as error:  # The client raises many kinds; the parent reports this line.
-        sys.exit(f"{type(error).__name__}: {' '.join(str(error).split())[:200]}")
+        sys.exit(f"{type(error).__name__}: {one_line(error)}")

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from lsam.errors import InputError
+from lsam.errors import InputError, one_line
 from lsam.files.cells import GAPS, level_key, parse_number
 from lsam.files.frames import holds_byte
 from lsam.files.header import SEARCH_ROWS, Layout, Row, find_layout, locate_header, tabulate
@@ -258,7 +258,7 @@ def _read_arff(path: Path, encoding: str) -> pa.Table:
     try:
         contents = arff.loads(re.sub(r"(?im)^(@attribute|@relation)\s+", r"\1 ", text))
     except (arff.ArffException, ValueError) as error:
-        raise InputError(f"{path} is not valid ARFF: {' '.join(str(error).split())[:300]}") from None
+        raise InputError(f"{path} is not valid ARFF: {one_line(error)}") from None
     check_names([name for name, _ in contents["attributes"]], str(path))
     columns = {}
     for at, (name, kind) in enumerate(contents["attributes"]):

@@ -1,4 +1,4 @@
-"""Methods that train one member at a time. They get the splits, blending and calibration that LSAM gets."""
+"""Methods that train one member at a time. They get five inner folds, and LSAM's blending and calibration."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence

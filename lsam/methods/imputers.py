@@ -4,19 +4,19 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from lsam import storage
 from lsam.errors import InputError
-from lsam.plugins import fingerprints, is_plugin, make_estimator
+from lsam.plugin_code import fingerprints
+from lsam.plugins import is_plugin, make_estimator
 from lsam.table import Table
 
 Matrix = Float[np.ndarray, "row feature"]  # NaN is a gap.
 
+REVISION = 1  # Raise this when an imputer comes to fill in other values.
 IMPUTERS = ("none", "simple", "simple-flags", "iterative", "miceforest")
 MIN_MODELLED_ROWS = 10  # A column or a level seen less often than this is not worth a model.
 FOREST_ROUNDS = 3
@@ -35,11 +35,11 @@ def check_imputer(name: str) -> None:
 
 
 def imputer_code(name: str) -> list[str]:
-    """Digests of the code that an imputer runs, so that a change to it is noticed."""
+    """The versions of the code that an imputer runs, so that a study notices a change to it."""
     if name == "none":
         return []
     libraries = {"iterative": ["scikit-learn"], "miceforest": ["miceforest", "lightgbm"]}.get(name, [])
-    return [storage.file_digest(Path(__file__)), *map(version, libraries), *fingerprints(name)]
+    return [str(REVISION), *map(version, libraries), *fingerprints(name)]
 
 
 def impute(name: str, train: Table, test: Table, seed: int) -> tuple[Table, Table]:

@@ -43,15 +43,20 @@ def fit_basis(table: Table, n_padded: int, ramp_height: float, ramp_overlap: int
     return basis
 
 
+def cap_counts(counts: np.ndarray, n_bins: int) -> np.ndarray:
+    """The counts of distinct values, lowered until none fills much more than one of `n_bins` even bins."""
+    for _ in range(4):
+        counts = np.minimum(counts, -(-counts.sum() // n_bins))
+    return counts
+
+
 def _fit_number(ordered: np.ndarray, height: float, overlap: int, slots: Basis) -> None:
     even = np.linspace(0, 1, N_RAMPS + 1)
     # Thresholds that decide an outcome often lie in the tails, so the edges crowd there.
     quantiles = (even + (1 - np.cos(np.pi * even)) / 2) / 2
     # A value that fills the column, as zero often does, would otherwise take most of the edges.
     distinct, counts = np.unique(ordered, return_counts=True)
-    for _ in range(4):
-        counts = np.minimum(counts, -(-counts.sum() // N_RAMPS))
-    capped = np.repeat(distinct, counts)
+    capped = np.repeat(distinct, cap_counts(counts, N_RAMPS))
     edges = np.unique(capped[np.rint(quantiles * (len(capped) - 1)).astype(int)])
     bins = np.arange(len(edges) - 1)
     low = edges[np.maximum(bins - overlap, 0)]

@@ -8,6 +8,7 @@ import numpy as np
 
 from lsam import storage
 from lsam.config import CHECKPOINT_SECONDS, REVISION
+from lsam.data.splits import model_seeds
 from lsam.errors import DivergedError
 from lsam.estimator.blend import Blend
 from lsam.estimator.calibration import Calibration
@@ -88,7 +89,7 @@ def run_experiment(
     experiment: Experiment, records: Records, n_repeats: int, seed: int, on_progress: Callable[[float], None]
 ) -> list[Record]:
     """The measures of each repeat. Those that the folder lacks are trained together, as members."""
-    seeds = np.random.SeedSequence(seed).generate_state(n_repeats).tolist()
+    seeds = model_seeds(seed, n_repeats)
     names = {seed: f"repeats/{experiment.key}-{seed}" for seed in seeds}
     found = records.get_many(names.values())
     if wanted := [seed for seed in seeds if names[seed] not in found]:

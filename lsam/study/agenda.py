@@ -101,14 +101,15 @@ class Agenda:
                 self.records.store.delete(f"{checkpoints.FOLDER}/{name}")
 
     def _add_search(self, plan: SearchPlan) -> None:
-        sizes = self.records.sizes(plan.name)
-        stored = list(self.records.get_many(name[:-5] for name in sizes if name.endswith(".json")).values())
+        sizes, stored = self.records.sizes(plan.name), list(self.records.get_folder(plan.name).values())
         # If no trial finished, the failed ones run again: the cause may have been fixed since.
         hopeless = not any(trial["state"] == "finished" for trial in stored)
         for trial in stored:
             lost = trial["state"] == "finished" and not self.records.is_whole(trial, sizes)
             if lost or (hopeless and trial["state"] == "failed"):
                 trial["state"] = "running"
+                for name in FAILURE_FIELDS:
+                    trial.pop(name, None)
         search = self._searches[plan.name] = Search(plan, self.records, stored, self.make_scheduler)
         self.n_trials_left += search.n_open
 

@@ -45,7 +45,7 @@ class Fold:
     corrupt: str = "all"
     imputer: str = "none"
     balanced: bool | Literal["oversample"] = False
-    # Digests of the table as it is read, and of the code that makes gaps or fills them.
+    # Digests of the table as it is read, of a plug-in that makes gaps, and of the imputer.
     code: tuple[str, ...] = ()
 
     @cached_property

@@ -1,17 +1,10 @@
-"""A study's cells and trials as tables: for pandas, and as `trials.csv`."""
+"""A study's cells and trials as tables for pandas."""
 
-import io
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-
 from lsam.config import Choices
-from lsam.errors import InputError
-from lsam.files.frames import as_arrow
-from lsam.files.output import write_csv
 from lsam.storage import Store
 from lsam.study.records import Records
 from lsam.study.results import HARDWARE, LABELS, SWEPT, TIMES, Results, read_trials
@@ -20,8 +13,6 @@ from lsam.study.winners import find_settings
 if TYPE_CHECKING:
     import pandas as pd
 
-TRIALS_FILE = "trials.csv"
-WRITTEN = "written/trials"  # The record of the headers that lsam has given that file.
 TRIAL_COLUMNS = (
     *LABELS,
     *SWEPT,
@@ -79,26 +70,3 @@ def trial_columns(records: Records, results: Results) -> dict[str, list[Any]]:
             rows.append({name: about.get(name) for name in TRIAL_COLUMNS} | setting)
     names = dict.fromkeys([*TRIAL_COLUMNS, *(name for row in rows for name in row)])
     return {name: [row.get(name) for row in rows] for name in names}
-
-
-def check_trials_file(records: Records) -> None:
-    """Refuse to go on if storing the trials would replace a file of the user's."""
-    header = (records.store.read(TRIALS_FILE) or b"").decode(errors="replace").partition("\n")[0]
-    known = (records.get(WRITTEN) or {}).get("headers", [])
-    if not any(written.startswith(header) for written in ["", *known]):
-        raise InputError(f"{records.store}/{TRIALS_FILE} holds more than lsam wrote there; move it first.")
-
-
-def store_trials(records: Records) -> None:
-    columns = trial_columns(records, Results.read(records))
-    if not columns["trial"] and not records.store.exists(TRIALS_FILE):
-        return
-    check_trials_file(records)
-    plain = (
-        [json.dumps(cell) if isinstance(cell, list | dict) else cell for cell in cells]
-        for cells in columns.values()
-    )
-    write_csv([pa.table(list(map(as_arrow, plain)), names=list(columns))], buffer := io.BytesIO())
-    header = buffer.getvalue().decode().partition("\n")[0]
-    records.put(WRITTEN, {"headers": sorted({header, *(records.get(WRITTEN) or {}).get("headers", [])})})
-    records.store.write(TRIALS_FILE, buffer.getvalue())

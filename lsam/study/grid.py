@@ -17,7 +17,8 @@ from lsam.data.schema import Schema
 from lsam.errors import InputError
 from lsam.methods.protocol import Size
 from lsam.methods.registry import is_lsam
-from lsam.plugins import code_beside, is_plugin
+from lsam.plugin_code import code_beside
+from lsam.plugins import is_plugin
 from lsam.storage import Store
 from lsam.study.file import Study
 from lsam.study.folds import Fold, outer_splits

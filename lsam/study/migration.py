@@ -15,17 +15,22 @@ from lsam.study.folds import Fold, write_fold
 
 def under_stored_names(folds: Sequence[Fold], dataset: Dataset, store: Store) -> Sequence[Fold]:
     """The folds of one condition, under their former names if today's code makes the stored rows again."""
-    first = replace(folds[0], code=())
-    if is_plugin(first.imputer) or is_plugin(first.missingness) or not store.exists(f"{first.name}.json"):
+    former = [replace(fold, code=()) for fold in folds]
+    if is_plugin(former[0].imputer) or is_plugin(former[0].missingness):
         return folds
+    # A wild outcome is left out only as a training row, and every row is one in the first fold or the second.
+    stored = [fold for fold in former[:2] if store.exists(f"{fold.name}.json")]
+    return former if stored and all(_is_made_again(fold, dataset, store) for fold in stored) else folds
+
+
+def _is_made_again(fold: Fold, dataset: Dataset, store: Store) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         stored, fresh = Path(scratch, "stored"), Path(scratch, "fresh")
         try:
-            store.download(first.name, stored)
-            write_fold(dataset, first, fresh)
-            is_same = all(
+            store.download(fold.name, stored)
+            write_fold(dataset, fold, fresh)
+            return all(
                 read_shards(side).digest == read_shards(stored / side.name).digest for side in fresh.iterdir()
             )
         except InputError:
-            is_same = False
-    return [replace(fold, code=()) for fold in folds] if is_same else folds
+            return False

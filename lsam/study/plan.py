@@ -19,7 +19,7 @@ from lsam.errors import InputError
 from lsam.methods.imputers import imputer_code
 from lsam.methods.protocol import Size
 from lsam.methods.registry import get_method
-from lsam.plugins import NO_CODE, Code, fingerprints
+from lsam.plugin_code import NO_CODE, Code, fingerprints
 from lsam.storage import Store
 from lsam.study.file import DEFAULT_SCHEDULER, Study
 from lsam.study.folds import Fold, publish
@@ -194,7 +194,7 @@ class Plan:
                 scheduler=study.scheduler,
                 sampler=study.sampler,
                 limits_cost=get_method(method).trusts_defaults and method not in study.space,
-                n_trials=study.trials,
+                n_trials=max(study.trials, len(shared["defaults"])),
                 metric=None if study.metric in ("nll", "rmse") else study.metric,
             )
             search = self.searches.setdefault(search.name, search)

@@ -1,8 +1,7 @@
-"""Read a study's folder: its cells as `results.csv`, and the state of its searches."""
+"""Read a study's folder: its cells, and the trials of its searches."""
 
-import csv
 import io
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, Self
@@ -11,14 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from lsam.errors import InputError
-from lsam.files.output import csv_columns, write_csv
-from lsam.study.events import FAILURE_FIELDS
+from lsam.files.output import write_csv
 from lsam.study.outline import get_outline
-from lsam.study.records import CLUSTER, PLAN, Record, Records
+from lsam.study.records import PLAN, Record, Records
 from lsam.tasks.classification import Classification
 from lsam.tasks.metrics import study_scorer
 
-RESULTS_FILE = "results.csv"
 LABELS = ("dataset", "missingness", "imputer", "method", "fold")
 SCORES = ("nll", "accuracy", "brier", "rmse", "mae", "r2")
 TIMES = ("seconds", "cpu_seconds")
@@ -96,24 +93,6 @@ def _areas(arrays: Any) -> Record:
     return {name: scores[name] for name in AREAS}
 
 
-def check_results_file(records: Records) -> None:
-    """Refuse to go on if storing the results would lose what a user added to them."""
-    text = (records.store.read(RESULTS_FILE) or b"").decode(errors="replace")
-    # Only whole lines count, since a truncated file is simply written again.
-    lines = list(io.StringIO(text[: text.rfind("\n") + 1], newline=""))
-    names, is_added_row = csv_columns(lines), any(not row.get("n_test") for row in csv.DictReader(lines))
-    if names is None or is_added_row or not set(names) <= {*SCORE_COLUMNS, MODEL_COLUMN}:
-        raise InputError(f"{records.store}/{RESULTS_FILE} holds more than lsam wrote there; move it first.")
-
-
-def store_results(records: Records) -> Results:
-    """Write the results of all tables. Another run may be doing the same, so until they stop changing."""
-    check_results_file(records)
-    while (contents := (results := Results.read(records)).to_csv()) != records.store.read(RESULTS_FILE):
-        records.store.write(RESULTS_FILE, contents)
-    return results
-
-
 def read_trials(records: Records, outline: Record) -> Searches:
     """Each search with the records of its trials, in order."""
     stored = defaultdict(list)
@@ -129,34 +108,3 @@ def read_trials(records: Records, outline: Record) -> Searches:
         )
         for search in outline["searches"]
     ]
-
-
-def status(records: Records, results: Results | None = None) -> Record:
-    results = results or Results.read(records)
-    searches, failures, states = [], list(results.failures), Counter[str]()
-    for number, (search, trials) in enumerate(read_trials(records, results.outline)):
-        n_waiting = search["n_trials"] - len(trials)
-        counts = Counter(trial["state"] for trial in trials) + Counter(waiting=n_waiting)
-        states += counts
-        finished = [trial for trial in trials if trial["state"] == "finished"]
-        best = min(finished, key=lambda trial: trial["loss"], default=None)
-        summary = best and {name: best[name] for name in ("number", "loss", "setting")}
-        winner = results.winners.get(search["winner"])
-        chosen = winner and {name: winner.get(name) for name in ("trials", "kept_defaults")}
-        searches.append(
-            search["labels"] | {"search": number, "trials": dict(counts), "best": summary, "winner": chosen}
-        )
-        failures += [
-            search["labels"] | {"trial": trial["number"]} | {name: trial.get(name) for name in FAILURE_FIELDS}
-            for trial in trials
-            if trial["state"] == "failed"
-        ]
-    trial_counts = {state: states[state] for state in ("finished", "stopped", "failed", "running", "waiting")}
-    n_cells, n_failed = len(results.outline["cells"]), len(results.failures)
-    return {
-        "cells": {"total": n_cells, "finished": len(results.cells), "failed": n_failed},
-        "trials": {"total": states.total(), **trial_counts},
-        "searches": searches,
-        "failures": failures,
-        "cluster": records.get(CLUSTER) or {"unfit": [], "waiting": [], "has_ended": None, "time": None},
-    }

@@ -14,7 +14,7 @@ from pathlib import Path
 from lsam import storage
 from lsam.config import CHECKPOINT_SECONDS
 from lsam.errors import InputError, StorageError
-from lsam.plugins import NO_CODE, Code
+from lsam.plugin_code import NO_CODE, Code
 from lsam.storage import Store
 from lsam.study.events import Event, Failed, Halted, Paused, Rung
 from lsam.study.folds import Folds

@@ -7,6 +7,8 @@ from logging.handlers import BufferingHandler
 
 import numpy as np
 
+from lsam.errors import one_line
+
 
 def device_problem() -> str | None:
     """Why JAX cannot compute on the platform that the environment names, in its own words."""
@@ -24,7 +26,7 @@ def device_problem() -> str | None:
             square(eye, eye).block_until_ready()
     except Exception as error:
         causes = [record.exc_info[1] for record in logged.buffer if record.exc_info]
-        return " ".join(str([*causes, error][0]).split())[:400] or "it finds no NVIDIA GPU."
+        return one_line([*causes, error][0]) or "it finds no NVIDIA GPU."
     finally:
         logger.removeHandler(logged)
     return None

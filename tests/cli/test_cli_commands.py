@@ -13,6 +13,7 @@ import lsam
 from lsam import storage
 from lsam.cli.main import build_parser, run
 from lsam.data import shards
+from lsam.estimator.evaluation import evaluate
 from lsam.files import header
 
 ODD = "=<script>$x$"
@@ -157,6 +158,14 @@ def test_evaluate_resamples_the_models_groups_when_the_file_has_them(lsam_says, 
 
     assert (grouped["n_groups"], flat["n_groups"], grouped["positive"]) == (100, 300, "yes")
     assert grouped["scores"]["auroc"]["value"] == flat["scores"]["auroc"]["value"] > 0.75
+
+
+def test_evaluate_resamples_the_patients_that_the_fit_found_by_itself(lsam_says, tmp_path):
+    train, test = visits(900, 0), visits(300, 1)
+    model = lsam.LSAMClassifier(settings={"steps": 120}).fit(train.drop(columns="died"), train["died"])
+    model.save(tmp_path / "model")
+    assert json.loads(lsam_says("evaluate", tmp_path / "model", "test.csv", "--json"))["n_groups"] == 100
+    assert evaluate(model, test.drop(columns="died"), test["died"]).n_groups == 100
 
 
 def test_evaluate_copes_with_one_known_class_in_a_renamed_target(lsam_says, tmp_path):

@@ -27,7 +27,7 @@ def run_handler(handler):
 
 def test_help_imports_nothing_heavy():
     done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "lsam.cli", "--help"], capture_output=True, text=True
+        [sys.executable, "-X", "importtime", "-m", "ray_jobs.main", "--help"], capture_output=True, text=True
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 

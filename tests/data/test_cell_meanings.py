@@ -12,6 +12,8 @@ from samples import make_schema
 from lsam.data.arrays import as_dataset
 from lsam.data.columns import read_column
 from lsam.data.conventions import Conventions
+from lsam.data.encoding import fit_schema
+from lsam.data.new_table import NewTable
 from lsam.data.options import DEFAULT_OPTIONS, ReadOptions
 from lsam.data.sources import Source, load_dataset
 from lsam.errors import InputError
@@ -229,3 +231,22 @@ def test_a_code_for_a_gap_holds_in_typed_dates_and_codes_with_a_letter_stay_leve
 def test_a_target_of_short_durations_is_a_quantity(tmp_path):
     data = load(tmp_path, "x,target\n1,1:05:00\n2,0:00:30\n3,2:00:00\n")
     assert (data.task, data.target.tolist()) == ("regression", [3900, 30, 7200])
+
+
+def test_a_target_and_weights_in_doubt_follow_the_other_columns_or_else_training(tmp_path):
+    rows = ["8.256;1.000", "978;500", "5.800;2.000"]
+    shown, hidden = ("area;y;w\n" + "\n".join(f"{area};{row}" for row in rows) for area in ("109,9", "109"))
+    dataset = load(tmp_path, shown, target="y", weight="w")
+    assert dataset.target.tolist() == [8256, 978, 5800] and dataset.weights.tolist() == [1000, 500, 2000]
+    assert load(tmp_path, hidden, target="y").target.tolist() == [8.256, 978, 5.8]
+    stated = load(tmp_path, hidden, target="y", weight="w", options=ReadOptions(decimal=","))
+    for training in (dataset, stated):
+        new = NewTable.open(fit_schema(training), tmp_path / "t.csv")
+        assert new.labelled("y", None, None).target.tolist() == [8256, 978, 5800]
+
+
+@pytest.mark.parametrize(("first_year", "years"), [(1940, [2039, 1940, 1976]), (1977, [2039, 2040, 2076])])
+def test_a_year_of_two_digits_lies_in_a_fixed_century(first_year, years):
+    cells = pa.array(["25/03/39", "25 Mar 40", "25.03.76"])
+    seconds = read_column("born", "time", cells, ReadOptions(first_year=first_year))
+    assert pd.to_datetime(seconds, unit="s").year.tolist() == years

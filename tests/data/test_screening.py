@@ -52,6 +52,15 @@ def test_two_ids_never_join_all_rows_into_one_group():
     assert same_partition(groups_of(X), X["user_id"])
 
 
+@pytest.mark.parametrize("subject", ["patient_id", "case_id"])
+@pytest.mark.parametrize("other", ["doctor_id", "patient_paid"])
+def test_a_column_that_crosses_the_subjects_never_takes_their_place(subject, other, caplog):
+    crossing = np.random.default_rng(0).integers(60, size=400)
+    X = pd.DataFrame({other: crossing, "x": np.arange(400) / 7, subject: np.arange(400) // 4})
+    assert same_partition(groups_of(X), X[subject])
+    assert (f"{other!r} with another may lie on both sides" in caplog.text) == (other == "doctor_id")
+
+
 def left_out(y, x=0.0, **options):
     X = np.random.default_rng(9).normal(size=(len(y), 3)) + np.reshape(x, (-1, 1))
     kept = tame_rows(as_dataset(X, y, "regression", options=ReadOptions(**options)))

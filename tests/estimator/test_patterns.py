@@ -72,7 +72,19 @@ def test_an_adapted_model_saves_and_loads_and_adapts_back(model, tmp_path):
     np.testing.assert_array_equal(loaded.adapt(usual).predict_proba(X), model.predict_proba(X))
 
 
-def test_an_adapted_regressor_still_uses_the_values():
+def test_blinding_adds_to_what_is_already_blind(model):
+    adapted = model.adapt(clinic(300, 1, tested=1)[0])
+    assert adapted.blinded(["age"]).adapted_features_ == ["age", "assay"]
+
+
+def test_a_blinded_models_sets_cover_each_class_also_after_saving(model, tmp_path):
+    X, y = clinic(6000, 1)
+    model.blinded().save(tmp_path / "model")
+    sets = np.asarray(lsam.load(tmp_path / "model").predict_set(X, 0.9))
+    assert [sets[~y, 0].mean(), sets[y, 1].mean()] == pytest.approx([0.9, 0.9], abs=0.04)
+
+
+def test_an_adapted_regressor_still_uses_the_values_and_widens_its_intervals():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(4000, 2)), columns=["age", "assay"])
     y = X["age"] + X["assay"] + 2 * (sick := rng.random(4000) < 0.4)
@@ -82,6 +94,8 @@ def test_an_adapted_regressor_still_uses_the_values():
     X, y = X[3000:], y[3000:]
     assert (model.predict(X) - y).mean() > 0.5
     assert abs((errors := model.adapt(X).predict(X) - y).mean()) < 0.3 and errors.std() < 1.1
+    low, high = np.transpose(model.adapt(X).predict_interval(X, 0.9))
+    assert ((low <= y) & (y <= high)).mean() > 0.85
 
 
 def test_too_few_rows_or_a_model_that_cannot_adapt_is_refused(model):

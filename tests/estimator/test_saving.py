@@ -39,7 +39,7 @@ def test_a_loaded_model_is_the_same_model(model, saved):
 
 def test_a_model_holds_a_version_and_no_training_rows(saved):
     text = (saved / "model.json").read_text()
-    assert json.loads(text)["version"] == 4
+    assert json.loads(text)["version"] == 5
     assert "P000" not in text
     assert sorted(path.name for path in saved.iterdir()) == ["model.json", "weights.zip"]
 
@@ -51,6 +51,20 @@ def test_models_of_format_1_still_open_and_predict_the_same(name):
     model = lsam.load(FIXTURES / f"model-v1-{name}")
     predict = getattr(model, "predict_proba", model.predict)
     np.testing.assert_allclose(predict(expected["rows"]), expected[name], atol=1e-4)
+    assert model.predictor_.schema.options.first_year == 1977
+
+
+@pytest.mark.parametrize("codes", [{-999}, np.array([-999, -1])])
+def test_codes_for_a_gap_may_be_any_collection(codes, tmp_path):
+    X, y = make_frame()
+    model = lsam.LSAMClassifier(settings=[QUICK], read_options={"missing": codes}).fit(X, y)
+    model.save(tmp_path / "model")
+    np.testing.assert_array_equal(lsam.load(tmp_path / "model").predict_proba(X), model.predict_proba(X))
+
+
+def test_the_papers_preset_is_not_blended_with_another():
+    with pytest.raises(InputError, match="one preset"):
+        lsam.LSAMClassifier(settings=[{}, {"preset": "paper"}]).fit(*make_frame())
 
 
 def test_a_model_of_format_3_keeps_the_sets_that_its_classes_shared(tmp_path, monkeypatch):
@@ -58,6 +72,7 @@ def test_a_model_of_format_3_keeps_the_sets_that_its_classes_shared(tmp_path, mo
     with monkeypatch.context() as format_3:
         format_3.setattr(conformal, "MIN_CLASS_ROWS", np.inf)
         format_3.setattr(saving, "VERSION", 3)
+        format_3.delitem(saving.DISTRIBUTIONS, "blind_conformal")
         format_3.setattr(
             saving,
             "asdict",
@@ -100,7 +115,7 @@ def test_a_truncated_file_is_named(saved, name):
 
 def test_a_later_format_or_no_model_is_refused(saved):
     (saved / "model.json").write_text(
-        (saved / "model.json").read_text().replace('"version": 4', '"version": 5')
+        (saved / "model.json").read_text().replace('"version": 5', '"version": 6')
     )
     with pytest.raises(InputError, match="upgrade lsam"):
         lsam.load(saved)

@@ -23,7 +23,8 @@ from lsam.storage import Store, localize
 from lsam.study.file import read_study
 from lsam.study.grid import plan_grid
 from lsam.study.records import Records
-from lsam.study.results import Results, read_trials, status
+from lsam.study.results import Results, read_trials
+from lsam.study.status import status
 from lsam.study.tuning import plan_tune
 from ray_jobs import write_training_shards
 from ray_jobs.main import main

@@ -14,20 +14,21 @@ import pytest
 from samples import QUICK, make_frame, run_here, write_table
 from sklearn.metrics import roc_auc_score
 
-from lsam import load_study, plugins
+from lsam import load_study, plugin_code
 from lsam.data import schema
 from lsam.data.sources import Source
 from lsam.errors import InputError, StorageError
 from lsam.methods import imputers
 from lsam.storage import Store
+from lsam.study.csv_files import store_results, store_trials
 from lsam.study.events import Rung
 from lsam.study.file import Study, read_study
 from lsam.study.folds import Folds, outer_splits
-from lsam.study.frames import store_trials
 from lsam.study.grid import plan_grid
 from lsam.study.jobs import Cell, Trial
 from lsam.study.records import Records
-from lsam.study.results import Results, read_trials, status, store_results
+from lsam.study.results import Results, read_trials
+from lsam.study.status import status
 from lsam.study.tuning import plan_tune
 from ray_jobs.main import main
 
@@ -298,6 +299,20 @@ def test_if_every_trial_fails_its_cells_fail_and_the_others_finish(table, tmp_pa
     assert {job.method for job in run_here(plan, tmp_path) if isinstance(job, Trial)} == {"sklearn.svm:SVC"}
 
 
+def test_a_trial_that_succeeds_when_run_again_keeps_no_error(table, tmp_path, monkeypatch):
+    with monkeypatch.context() as broken:
+        broken.setattr(Trial, "run", lambda job, space: (1 / zero for zero in [0]))
+        run_here(make_plan(table, trials=1), tmp_path)
+    assert load_study(tmp_path).trials["error"].str.contains("ZeroDivisionError").all()
+    run_here(make_plan(table, trials=1), tmp_path)
+    assert [(trial["state"], trial.get("error")) for trial in trials(tmp_path)] == [("finished", None)] * 2
+
+
+def test_a_short_search_still_tries_every_default(table):
+    (search,) = plan_tune(Source(table), "best", 1, 0).searches.values()
+    assert search.n_trials == len(search.defaults) > 1
+
+
 def test_a_tables_name_stays_text_in_the_results(table, tmp_path):
     run_here(make_plan({"path": table, "name": "=cmd()"}, trials=0), tmp_path)
     header, first, _ = Results.read(records(tmp_path)).to_csv().decode().splitlines()
@@ -372,7 +387,7 @@ def test_an_edited_plug_in_leaves_no_stale_cell(table, tmp_path, monkeypatch, ke
     code += "from sklearn.impute import KNNImputer as Imputer\n"
     for text, n_cells in ((code, 2), (code, 0), (code + "k = 3", 2)):
         (tmp_path / "mine.py").write_text(text)
-        plugins._imported.cache_clear()
+        plugin_code._imported.cache_clear()
         plan = make_plan(table, trials=0, missingness=["mcar"], **{key: [name]})
         assert kinds(run_here(plan, tmp_path / "out"))["Cell"] == n_cells
 
@@ -403,7 +418,7 @@ def test_a_module_that_a_plug_in_imports_is_watched_too(table, tmp_path, monkeyp
     (tmp_path / "inner.py").write_text("import innermost\nfrom sklearn.dummy import DummyClassifier as Dummy")
     for text, n_cells in (("k = 1", 2), ("k = 1", 0), ("k = 2", 2)):
         (tmp_path / "innermost.py").write_text(text)
-        plugins._imported.cache_clear()
+        plugin_code._imported.cache_clear()
         assert (
             kinds(run_here(make_plan(table, ["outer:make"], trials=0), tmp_path / "out"))["Cell"] == n_cells
         )

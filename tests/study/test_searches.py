@@ -17,10 +17,11 @@ from lsam.cli import status
 from lsam.errors import InputError
 from lsam.methods.registry import get_method
 from lsam.storage import Store
+from lsam.study.csv_files import store_results
 from lsam.study.file import make_study
 from lsam.study.grid import plan_grid
 from lsam.study.records import Records
-from lsam.study.results import Results, store_results
+from lsam.study.results import Results
 from lsam.study.search import MAX_COST, Search
 from ray_jobs.main import main
 from ray_jobs.schedulers import TuneScheduler, check_schedulers
