@@ -88,14 +88,13 @@ def test_an_adapted_regressor_still_uses_the_values_and_widens_its_intervals():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(4000, 2)), columns=["age", "assay"])
     y = X["age"] + X["assay"] + 2 * (sick := rng.random(4000) < 0.4)
-    model = LSAMRegressor().fit(
-        X.assign(assay=X["assay"].where(sick | (rng.random(4000) < 0.1)))[:3000], y[:3000]
-    )
+    as_ordered = X.assign(assay=X["assay"].where(sick | (rng.random(4000) < 0.1)))
+    model = LSAMRegressor().fit(as_ordered[:3000], y[:3000])
     X, y = X[3000:], y[3000:]
     assert (model.predict(X) - y).mean() > 0.5
     assert abs((errors := model.adapt(X).predict(X) - y).mean()) < 0.3 and errors.std() < 1.1
-    low, high = np.transpose(model.adapt(X).predict_interval(X, 0.9))
-    assert ((low <= y) & (y <= high)).mean() > 0.85
+    low, high = np.transpose(model.adapt(X).predict_interval(as_ordered[3000:], 0.9))
+    assert ((low <= y) & (y <= high)).mean() == pytest.approx(0.9, abs=0.05)
 
 
 def test_too_few_rows_or_a_model_that_cannot_adapt_is_refused(model):
