@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -68,8 +69,9 @@ class NewTable:
 
     def column(self, name: str) -> tuple[pa.Array, ReadOptions]:
         """All the cells of one column, and the options with which to read them."""
-        name = find_column((first := next(self.batches())).column_names, name)
-        cells = as_arrow(pa.chunked_array([as_arrow(batch[name]) for batch in self.batches()]))
+        first = next(batches := self.batches())
+        name = find_column(first.column_names, name)
+        cells = as_arrow(pa.chunked_array([as_arrow(batch[name]) for batch in chain([first], batches)]))
         return cells, column_options(cells, first, self.options, self.schema.decimal)
 
     @property

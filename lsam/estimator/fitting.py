@@ -97,7 +97,7 @@ def _train(
     on_progress: Callable[[float], Any] = lambda share: None,
     backend: str = "",
     train_pool: Callable[[Pool], list[Trained]] = Pool.train,
-) -> tuple[Ensemble, list[tuple[Table, np.ndarray]]]:
+) -> tuple[Ensemble, Iterator[tuple[Table, np.ndarray]]]:
     """The ensemble, and validation rows under calibration's gaps and `more_gaps` with their predictions.
 
     If training had gaps, the rows come twice: as the model predicts them, and as a blinded copy does.
@@ -147,15 +147,13 @@ def _train(
     predictions = task.bounded(blends[0].predict(task, [setting[None] for setting in outputs[0]]))
     scores = task.scorer(predictions, validation.y)(validation.weights)
     ensemble = Ensemble(parts, task, replace(for_one, blends=sharpened), scores)
-    probed = []
-    for reading in readings:
-        seen = [
-            (spared, found)
-            for (spared, reads), found in zip(patterns, outputs, strict=True)
-            if reads == reading
-        ]
-        probed.append(_under_gaps(table, trained[0].plan.validation, task, for_one, seen, reading))
-    return ensemble, probed
+
+    def under_gaps(reading: bool) -> tuple[Table, np.ndarray]:
+        pairs = zip(patterns, outputs, strict=True)
+        seen = [(spared, found) for (spared, reads_gaps), found in pairs if reads_gaps == reading]
+        return _under_gaps(table, trained[0].plan.validation, task, for_one, seen, reading)
+
+    return ensemble, map(under_gaps, readings)  # Lazily, since a study's cells do not need them.
 
 
 def _spared(n_features: int, gap_rates: Any) -> np.ndarray:

@@ -101,7 +101,8 @@ class Agenda:
                 self.records.store.delete(f"{checkpoints.FOLDER}/{name}")
 
     def _add_search(self, plan: SearchPlan) -> None:
-        sizes, stored = self.records.sizes(plan.name), list(self.records.get_folder(plan.name).values())
+        sizes = self.records.sizes(plan.name)
+        stored = list(self.records.get_listed(sizes).values())
         # If no trial finished, the failed ones run again: the cause may have been fixed since.
         hopeless = not any(trial["state"] == "finished" for trial in stored)
         for trial in stored:

@@ -49,8 +49,11 @@ class Records:
         return {f"{folder}/{name}": size for name, size in self.store.sizes(folder).items()}
 
     def get_folder(self, folder: str) -> dict[str, Record]:
-        files = [name for name in self.sizes(folder) if name.endswith(".json")]
-        return self.get_many(name.removesuffix(".json") for name in files)
+        return self.get_listed(self.sizes(folder))
+
+    def get_listed(self, files: Iterable[str]) -> dict[str, Record]:
+        """The records among the files of a listing."""
+        return self.get_many(name.removesuffix(".json") for name in files if name.endswith(".json"))
 
     def get_cells(self, names: Iterable[str]) -> dict[str, Record]:
         """The cells among `names` that exist and whose predictions or model are intact."""
