@@ -222,12 +222,18 @@ def local_output(location: str | Path) -> Path:
     return Path(location).expanduser()
 
 
+def folder_until_exit() -> Path:
+    """A new private folder, which is deleted when the process exits."""
+    folder = Path(tempfile.mkdtemp(prefix="lsam-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
 def localize(location: str | Path) -> Path:
     """A local path as it is, or a copy of what a URI names, which lasts until the process exits."""
     if not is_uri(location := str(location)):
         return Path(location)
-    store, folder = Store(location, patience=0), Path(tempfile.mkdtemp(prefix="lsam-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    store, folder = Store(location, patience=0), folder_until_exit()
     name = Path(unquote(urlsplit(location).path)).name
     path = folder / (name if name not in ("", "..") else "table")
     store.download("", path)

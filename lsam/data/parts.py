@@ -1,7 +1,6 @@
 """Rows on disk, as a flat folder of Arrow IPC files, and the manifest of their digests."""
 
 import shutil
-import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -36,7 +35,7 @@ class Parts:
     @classmethod
     def temporary(cls, batches: Iterable[pa.RecordBatch]) -> Self:
         """Write to a private folder, which is deleted when the result is collected or the process exits."""
-        folder = Path(tempfile.mkdtemp(prefix="lsam-"))
+        folder = storage.folder_until_exit()  # An interrupt can cut short either deletion below.
         try:
             parts = cls.write(batches, folder)
         except BaseException:

@@ -77,6 +77,48 @@ def test_a_signal_leaves_no_copy_of_the_table(tmp_path_factory, tmp_path, comman
     assert not list(scratch.rglob("*.arrow"))
 
 
+def test_an_interrupt_on_any_line_leaves_no_copy_of_the_rows(tmp_path):
+    script = """if True:
+        import itertools, sys
+        import pyarrow as pa
+        from lsam.data.parts import Parts
+        batch = pa.record_batch({"a": [1]})
+        Parts.temporary([batch])  # Its first use takes a lock, which an interrupt would leave held.
+        def interrupt(frame, event, arg):
+            if event == "line" and next(lines) == chosen:
+                raise KeyboardInterrupt
+            return interrupt
+        for chosen in itertools.count():
+            lines = itertools.count()
+            sys.settrace(interrupt)
+            try:
+                Parts.temporary([batch])  # It is made, and deleted at once.
+            except KeyboardInterrupt:
+                continue
+            if next(lines) <= chosen:
+                break
+        print(chosen)"""
+    keys = {"env": os.environ | {"TMPDIR": str(tmp_path)}, "capture_output": True, "check": True}
+    assert int(subprocess.run([sys.executable, "-c", script], timeout=120, **keys).stdout) > 20
+    assert not list(tmp_path.rglob("*.arrow"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_that_arrives_in_a_finalizer_still_ends_the_command(number):
+    script = f"""if True:
+        import argparse, signal, time, weakref
+        from lsam.cli.main import run
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
+        def command(args):
+            weakref.finalize(set(), signal.raise_signal, {number})
+            time.sleep(20)
+        parser = argparse.ArgumentParser()
+        parser.set_defaults(handler=command, spelling={{}})
+        raise SystemExit(run(parser))"""
+    ended = subprocess.run([sys.executable, "-c", script], stderr=-1)
+    assert (ended.returncode, ended.stderr) == (128 + number, b"")
+
+
 @pytest.mark.parametrize("place", [0, 1, 3, "unnamed"])
 def test_predictions_with_an_added_column_are_not_replaced(unbroken, tmp_path, capsys, place):
     words = ["predict", str(unbroken[1]), unbroken[0][1], "--out", str(out := tmp_path / "risks.csv")]
