@@ -105,7 +105,7 @@ def programs(trainer: Trainer) -> Iterator[tuple[str, Any]]:
     trees, block = (state.params, members.constants), [like(*cell, *AXES) for cell in cells]
     yield (
         "validate",
-        validation_outputs.lower_for_gpu(network, placement.mesh, True, *by_member(trees), *block),
+        validation_outputs.lower_for_gpu(network, "gpu", placement.mesh, True, *by_member(trees), *block),
     )
     if placement.mesh.size == 1:  # A saved model predicts on one card.
         shape = (network.block_rows("gpu"), network.n_features)

@@ -192,9 +192,8 @@ class Trainer:
     def _outputs(
         self, params: Tree, constants: Tree, blocks: Iterable[Any], reads_gaps: bool = True
     ) -> Outputs:
-        run = partial(
-            validation_outputs, self.program.network, self.placement.mesh, reads_gaps, params, constants
-        )
+        static = self.program.network, self.program.backend, self.placement.mesh
+        run = partial(validation_outputs, *static, reads_gaps, params, constants)
         queued = [run(*rows) for rows in blocks]  # A wait for each would cost a turn on a shared card.
         return np.concatenate([fetch(found)[..., : len(self.task.base)] for found in queued], axis=1)
 

@@ -199,23 +199,33 @@ def _train_shard(
     train = partial(train_member, program, first=first)
     if program.backend != "cpu" and len(members.key) > 1:
         return jax.vmap(train, in_axes=(0, 0, 1))(members, state, batches)
-    # On a CPU members take turns, which keeps each one's arrays in the cache.
-    by_member = jax.tree.map(lambda array: array.swapaxes(0, 1), batches)
-    return jax.lax.map(lambda one: train(*one), (members, state, by_member))
+
+    def take_turn(index: Array, state: TrainState) -> TrainState:
+        member, own = jax.tree.map(lambda array: array[index], (members, state))
+        own = train(member, own, jax.tree.map(lambda array: array[:, index], batches))
+        return jax.tree.map(lambda array, new: array.at[index].set(new), state, own)
+
+    # On a CPU members take turns, which keeps each one's arrays in the cache. `lax.map` would copy the state.
+    return jax.lax.fori_loop(0, len(members.key), take_turn, state)
 
 
-@quick_jit(static_argnames=("network", "mesh"))
+@quick_jit(static_argnames=("network", "backend", "mesh"))
 def validation_outputs(
-    network: Network, mesh: Mesh, reads_gaps: Any, *arrays: Any
+    network: Network, backend: str, mesh: Mesh, reads_gaps: Any, *arrays: Any
 ) -> Float[Array, "member row output"]:
     """Each member's outputs, from its parameters, constants, values and mask."""
 
-    def one(reads_gaps: Any, params: Tree, *inputs: Any) -> Array:
-        return apply(network, JaxScope(params, reads_gaps=reads_gaps), *inputs).outputs
+    def on_shard(reads_gaps: Any, *arrays: Any) -> Array:
+        def one(member: tuple[Any, ...]) -> Array:
+            params, *inputs = member
+            return apply(network, JaxScope(params, reads_gaps=reads_gaps), *inputs).outputs
+
+        # In turn, a CPU holds only one member's intermediate arrays.
+        return jax.lax.map(one, arrays) if backend == "cpu" else jax.vmap(one)(arrays)
 
     rows = P(MEMBER, DATA)
     on_mesh = jax.shard_map(
-        jax.vmap(one, (None, 0, 0, 0, 0)),
+        on_shard,
         mesh=mesh,
         in_specs=(P(), P(MEMBER), P(MEMBER), rows, rows),
         out_specs=rows,
