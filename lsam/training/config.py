@@ -10,6 +10,8 @@ OPTIMIZERS = ("muon", "adam", "adabelief", "sgd")
 
 # For memory: the most features that a setting's members have between them, and the most cells in a batch.
 MEMBER_FEATURES, BATCH_CELLS = 7_000, 400_000
+# However wide, a short table has enough members to validate on every row: a tenth would be a handful.
+SHORT_ROWS, SHORT_MEMBERS = 400, 5
 PLATEAU_ROWS, PLATEAU = 15_000, 0.002  # On a larger table, a check that gains less than this is the last.
 
 
@@ -58,7 +60,8 @@ class TrainConfig(Config):
         """How many members a setting has by default. More rows leave less for averaging to gain."""
         if not self.calibrated or n_rows > PLATEAU_ROWS:
             return 1
-        return max(min(2 if n_rows > 5_000 else 7, MEMBER_FEATURES // n_features), 1)
+        fewest = SHORT_MEMBERS if n_rows <= SHORT_ROWS else 1
+        return max(min(2 if n_rows > 5_000 else 7, MEMBER_FEATURES // n_features), fewest)
 
     def has_stalled(self, used: float, loss: float, best_used: float, best_loss: float, n_rows: int) -> bool:
         """Whether to stop at a `loss` on a table of `n_rows`, given the best check before this one.

@@ -13,9 +13,11 @@ from sklearn.metrics import log_loss, roc_auc_score
 import lsam
 from lsam.estimator import explanation
 from lsam.estimator.explanation import explain_row, importance
+from lsam.estimator.fitting import make_plans
 from lsam.methods.protocol import Context
 from lsam.methods.registry import get_method
 from lsam.model.relevance import find_relevance
+from lsam.presets import resolve_settings
 from lsam.table import Table
 
 
@@ -74,6 +76,12 @@ def test_a_time_carries_its_cycles_and_stays_one_column(tmp_path):
     assert [feature.name for feature in importance(model, X, y).features] == ["at", "x"]
     assert list(explain_row(model, X).contributions) == ["at", "x"]
     assert model.adapt(X.assign(at=X["at"].mask(X["x"] < 0.5))).adapted_features_ == ["at"]
+
+
+@pytest.mark.parametrize("n_features", [1500, 4000])
+def test_a_short_table_is_validated_on_every_row_however_wide(n_features):
+    plans = make_plans(make_table(100, n_features=n_features), resolve_settings("default"), seed=0)
+    assert {len(plan.validation) for plan in plans} == {100}
 
 
 @pytest.mark.slow
